@@ -1,0 +1,1 @@
+"""The Lockgate gateway: the data plane."""

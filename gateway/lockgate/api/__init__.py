@@ -1,0 +1,1 @@
+"""The dialects: request types in, wire format out."""

@@ -1,0 +1,1 @@
+"""SGLang transports and terminal validation."""

@@ -1,0 +1,97 @@
+"""Errors, typed by what happens next. A dialect turns one into its own form, once, at the edge.
+
+Messages may be shown to clients, so they never hold an engine's words.
+"""
+
+
+class GatewayError(Exception):
+    status = 500
+
+    def __init__(self, code: str, message: str, *, param: str | None = None, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.param = param
+        self.retry_after = retry_after
+
+
+class BadRequest(GatewayError):
+    """The client's fault: never retried, and never held against a replica."""
+
+    status = 400
+
+
+class PromptTooLong(BadRequest):
+    def __init__(self, tokens: int, limit: int, param: str) -> None:
+        message = f"The prompt has {tokens} tokens, but this model's maximum context length leaves room for {limit}."
+        super().__init__("context_length_exceeded", message, param=param)
+        self.tokens = tokens
+        self.limit = limit
+
+
+class Unauthorized(BadRequest):
+    status = 401
+
+
+class NotFound(BadRequest):
+    status = 404
+
+
+class TooSlow(BadRequest):
+    status = 408
+
+
+class TooLarge(BadRequest):
+    status = 413
+
+
+class RateLimited(GatewayError):
+    status = 429
+
+
+class Unavailable(GatewayError):
+    """Nothing can serve the request now; the client may try again."""
+
+    status = 503
+
+
+class GenerationFailed(GatewayError):
+    """The model's output is not a finished answer, and another replica would do no better."""
+
+    status = 502
+
+
+class ReplicaFault(GatewayError):
+    """One replica failed the request, and another may serve it. This base class is a bad answer."""
+
+    status = 502
+    tokens_stand = False
+    """Whether the tokens that came before the fault can be continued from."""
+    rule: int | None = None
+    """The terminal rule that was broken."""
+
+
+class EngineInterrupted(ReplicaFault):
+    """The engine gave the generation up, or ended its stream early."""
+
+    tokens_stand = True
+
+
+class EngineFull(EngineInterrupted):
+    status = 503
+
+
+class EngineLost(EngineInterrupted):
+    """The connection broke."""
+
+
+class EngineUnreachable(EngineLost):
+    """The request never arrived."""
+
+
+class EngineSilent(EngineLost):
+    status = 504
+
+
+class UnusableModel(Exception):
+    """A model's files cannot be served from. The message says why and what to do."""

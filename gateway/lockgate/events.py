@@ -1,0 +1,93 @@
+"""What the pipeline gives back, in no dialect's words."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+Finish = Literal["stop", "length", "tool_calls"]
+
+
+class Usage(Struct, frozen=True):
+    prompt_tokens: int
+    cached_tokens: int = 0
+    """A part of `prompt_tokens`."""
+    completion_tokens: int = 0
+    reasoning_tokens: int = 0
+    """A part of `completion_tokens`."""
+
+
+class TokenLogprob(Struct, frozen=True):
+    id: int
+    piece: bytes
+    logprob: float | None
+    """None for a prompt's first token."""
+    alternatives: Sequence["TokenLogprob"] = ()
+
+
+class Text(Struct, frozen=True, gc=False):
+    candidate: int
+    text: str
+
+
+class Reasoning(Struct, frozen=True, gc=False):
+    candidate: int
+    text: str
+
+
+class CallStart(Struct, frozen=True, gc=False):
+    candidate: int
+    index: int
+    """Counts the candidate's calls from 0."""
+    id: str
+    name: str
+
+
+class CallArguments(Struct, frozen=True, gc=False):
+    candidate: int
+    index: int
+    text: str
+    """The pieces of a call that ends join to one JSON object."""
+
+
+class CallEnd(Struct, frozen=True, gc=False):
+    """The call is whole and well formed. One that is cut off by the token limit has no end."""
+
+    candidate: int
+    index: int
+
+
+class Tokens(Struct, frozen=True):
+    """Precedes the events that these tokens gave, if the request asks for ids or log probabilities."""
+
+    candidate: int
+    ids: Sequence[int]
+    logprobs: Sequence[TokenLogprob] = ()
+
+
+class Echo(Struct, frozen=True):
+    """A completion's prompt, before its first token."""
+
+    candidate: int
+    text: str
+    logprobs: Sequence[TokenLogprob] = ()
+
+
+Event = Text | Reasoning | CallStart | CallArguments | CallEnd | Tokens | Echo
+
+
+class Choice(Struct, frozen=True):
+    finish: Finish
+    stop_string: str | None
+    """The client's stop string that ended it."""
+    usage: Usage
+    events: Sequence[Event] = ()
+    """All that it gave, if the request was not streamed."""
+
+
+class Outcome(Struct, frozen=True):
+    """Exists only when every candidate has finished well."""
+
+    choices: Sequence[Choice]
+    usage: Usage
+    replica: str

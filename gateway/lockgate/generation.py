@@ -1,0 +1,114 @@
+"""What a client asks for, in no dialect's words. Every value here is immutable and belongs to one request."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from msgspec import Struct
+
+Role = Literal["system", "developer", "user", "assistant", "tool"]
+
+
+class PastCall(Struct, frozen=True):
+    id: str
+    name: str
+    arguments: str | Mapping[str, Any]
+    """As the client sent them: they may be empty, cut off or not an object."""
+
+
+class Message(Struct, frozen=True):
+    role: Role
+    content: str = ""
+    reasoning: str | None = None
+    calls: Sequence[PastCall] = ()
+    call_id: str | None = None
+    """The call that a tool message answers."""
+    name: str | None = None
+    keeps_markers: bool = False
+    """Tool and reasoning markers in the content are control tokens, as they always are in an assistant's."""
+
+
+class Tool(Struct, frozen=True):
+    name: str
+    description: str | None = None
+    parameters: Mapping[str, Any] | None = None
+    strict: bool = False
+
+
+class Tools(Struct, frozen=True):
+    definitions: Sequence[Tool]
+    mode: Literal["none", "auto", "required"] = "auto"
+    allowed: Sequence[str] | None = None
+    """The names that may be called. A named choice is `required` with one name."""
+    max_emitted: int | None = None
+    """The most calls in this turn."""
+    max_calls: int | None = None
+    """The most calls since the last user message."""
+    described_by_client: bool = False
+    """The messages describe the tools: any name may be called, and `definitions` only type the arguments."""
+
+
+class Chat(Struct, frozen=True):
+    messages: Sequence[Message]
+    tools: Tools | None = None
+    reasoning_effort: str | None = None
+    """`none` turns reasoning off; None leaves it to the template."""
+    template_arguments: Mapping[str, Any] | None = None
+    continue_final: bool = False
+    """Write on in the last message, whatever its role, instead of opening an assistant's turn."""
+
+
+class Completion(Struct, frozen=True):
+    prompts: Sequence[str | list[int]]
+    suffix: str | None = None
+    echo: bool = False
+
+
+class Sampling(Struct, frozen=True):
+    """None stands for the model's own default."""
+
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    min_p: float | None = None
+    frequency_penalty: float | None = None
+    presence_penalty: float | None = None
+    repetition_penalty: float | None = None
+    min_tokens: int | None = None
+    seed: int | None = None
+    logit_bias: Mapping[int, float] | None = None
+    stop_token_ids: Sequence[int] = ()
+    ignore_eos: bool = False
+
+
+class Constraint(Struct, frozen=True):
+    kind: Literal["json_schema", "regex", "ebnf", "structural_tag"]
+    """SGLang's name for it."""
+    source: str
+    param: str
+    """The request field that is blamed when the engine refuses it."""
+    strict: bool = False
+    """Output that stops by itself and fails the JSON schema is a failed generation."""
+
+
+class Generation(Struct, frozen=True):
+    model: str
+    input: Chat | Completion
+    sampling: Sampling = Sampling()
+    max_tokens: int | None = None
+    """None is the room left in the window. A chat's limit is cut to that room; a completion's must fit."""
+    stop: Sequence[str] = ()
+    constraint: Constraint | None = None
+    n: int = 1
+    best_of: int | None = None
+    logprobs: int | None = None
+    """How many alternatives to give beside each token's log probability. None gives no log probabilities."""
+    return_ids: bool = False
+    keep_special_tokens: bool = False
+    near: str | None = None
+    """The replica that served this conversation last, from `Outcome.replica`."""
+
+
+class Embedding(Struct, frozen=True):
+    model: str
+    inputs: Sequence[str | list[int]]
+    dimensions: int | None = None

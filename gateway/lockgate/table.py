@@ -1,0 +1,176 @@
+"""The route table, which is also the schema of `lockgate serve --config`, and a gateway's report on it.
+
+This is the only gateway module that the operator imports.
+"""
+
+import hashlib
+from collections import Counter
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
+from pydantic.alias_generators import to_camel
+
+TABLE_SECRET_KEY = "table.json"
+
+Task = Literal["generate", "embed"]
+Policy = Literal["cache-aware", "least-load", "round-robin", "session"]
+ToolFormat = Literal["hermes", "qwen-xml", "llama-json", "pythonic", "mistral", "deepseek", "glm", "kimi", "harmony"]
+Name = Annotated[str, StringConstraints(min_length=1, max_length=253)]
+# Engine and admin keys go into headers.
+HeaderSafe = Annotated[str, StringConstraints(pattern=r"^[!-~]+$")]
+
+
+def key_digest(key: str) -> str:
+    """What the table holds in place of a client key. Space around a key is an accident of saving it."""
+    return hashlib.sha256(key.strip().encode()).hexdigest()
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        frozen=True,
+        extra="forbid",
+        use_attribute_docstrings=True,
+        hide_input_in_errors=True,
+        coerce_numbers_to_str=True,
+    )
+
+
+class ReplicaRoute(Record):
+    """One engine. A replica that leaves the table gets no new work and finishes what it has."""
+
+    url: Annotated[str, StringConstraints(pattern=r"^(https?|grpc)://[^/\s]+/?$")]
+    """The engine's address: `http://HOST:PORT`, `https://HOST:PORT` or `grpc://HOST:PORT`."""
+    name: Name | None = None
+    """Its name in logs and reports. The default is the address."""
+    files_url: str | None = None
+    """The file server beside the engine. Without one, the backend's `tokenizer` is loaded."""
+    adapters: tuple[Name, ...] = ()
+    """The LoRA adapters that are loaded on it."""
+    chat_template: str | None = None
+    """Overrides the backend's template for this replica."""
+
+
+class BackendRoute(Record):
+    """The replicas of one model."""
+
+    name: Name
+    models: tuple[Name, ...] = ()
+    """The names that clients ask for. The default is `name`. Several backends may share one."""
+    replicas: tuple[ReplicaRoute, ...] = ()
+    task: Task = "generate"
+    weight: int = Field(default=100, ge=0)
+    """Its share of the traffic among backends that serve one name."""
+    fallback: Name | None = None
+    """The backend that answers while this one has no replica."""
+    adapters: tuple[Name, ...] = ()
+    """LoRA adapters. Each is served under its own name, which is also its name in the engine."""
+    engine_key: HeaderSafe | None = Field(default=None, repr=False)
+    tokenizer: str | None = None
+    """A hub id or a folder. The default is the one that the engine names."""
+    chat_template: str | None = None
+    """Jinja source that replaces the model's own chat template."""
+    tool_format: ToolFormat | None = None
+    """Replaces the tool call format that is detected from the chat template."""
+    max_running_per_replica: int | None = Field(default=None, ge=1)
+    """Generations that one replica is given at once. The default is the engine's own limit."""
+    hold_seconds: float = Field(default=10, ge=0)
+    """How long a request waits while the backend has no replica."""
+    problem: str | None = None
+    """Why there is no replica, in words that clients may see."""
+
+    @property
+    def served_names(self) -> tuple[str, ...]:
+        return self.models or (self.name,)
+
+
+class ClientKey(Record):
+    name: Name
+    sha256: Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")] = Field(repr=False)
+    """The SHA-256 of the key, in hex."""
+    models: tuple[Name, ...] | None = None
+    """The names that it may use. The default is all."""
+    requests_per_minute: int | None = Field(default=None, ge=1)
+    tokens_per_minute: int | None = Field(default=None, ge=1)
+    priority: int = 0
+    """Higher goes first when requests queue."""
+    cache_group: Name | None = None
+    """Keys with the same group share the engines' prefix cache. The default is to share with nobody."""
+
+
+class Limits(Record):
+    """Past a limit, a request is refused at once."""
+
+    max_body_bytes: int = Field(default=32 * 2**20, ge=1024)
+    """The size of a request body or a WebSocket message."""
+    max_queued_requests: int = Field(default=1024, ge=0)
+    """Requests that may wait for one backend, in each gateway process."""
+    queue_seconds: float = Field(default=30, ge=0)
+    """How long a request waits for a backend that is full."""
+    connect_seconds: float = Field(default=3, gt=0)
+    """How long connecting to an engine may take."""
+    first_token_seconds: float = Field(default=300, gt=0)
+    """How long an engine may take to give its first token."""
+    stall_seconds: float = Field(default=60, gt=0)
+    """How long an engine may be silent after its first token."""
+    heartbeat_seconds: float = Field(default=10, gt=0)
+    """How long a stream may be silent before the client is sent a heartbeat."""
+    slow_client_seconds: float = Field(default=60, gt=0)
+    """How long a client may take to send its request, or leave its answer unread."""
+    tool_wait_seconds: float = Field(default=600, gt=0)
+    """How long a ModelSocket generation waits for tool results."""
+
+
+class RouteTable(Record):
+    version: Literal[1] = 1
+    """The version of this format."""
+    revision: str = ""
+    """Changes whenever the content does."""
+    backends: tuple[BackendRoute, ...] = ()
+    keys: tuple[ClientKey, ...] = ()
+    allow_anonymous: bool = False
+    """Serve requests that carry no key. It is implied on a loopback address when there are no keys."""
+    admin_key: HeaderSafe | None = Field(default=None, repr=False)
+    """Opens the admin routes, for the operator and for peers."""
+    peers: tuple[str, ...] = ()
+    """The admin addresses (`http://HOST:PORT`) of all gateways that share these engines, this one included."""
+    policy: Policy = "cache-aware"
+    limits: Limits = Limits()
+
+    @model_validator(mode="after")
+    def _backend_names_differ(self) -> Self:
+        for name, count in Counter(backend.name for backend in self.backends).items():
+            if count > 1:
+                raise ValueError(f"two backends are named {name!r}; to serve one name from both, list it in `models`")
+        return self
+
+
+class ReplicaReport(Record):
+    state: Literal["checking", "ready", "failed"]
+    """`ready` once a generation has passed the validator on it."""
+    reason: str | None = None
+    """Why it failed, as a condition's reason: Unreachable, TokenizerUnavailable or GenerationFailed."""
+    message: str | None = None
+    running: int = 0
+
+
+class BackendReport(Record):
+    running: int = 0
+    queued: int = 0
+    peak: int = 0
+    """The most requests that ran or waited at once in the last ten seconds, so that short ones are not missed."""
+    replicas: dict[str, ReplicaReport] = {}
+
+
+class Report(Record):
+    """The answer to `GET /report?after=SERIAL&wait=SECONDS` on the admin port.
+
+    It is sent when the serial differs from `after`, or when the wait is over. The serial changes with the table,
+    with a replica's state, and when requests begin to queue.
+    """
+
+    serial: int
+    table_revision: str
+    backends: dict[str, BackendReport]

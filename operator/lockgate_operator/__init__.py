@@ -1,0 +1,1 @@
+"""The Lockgate operator: the control plane."""
