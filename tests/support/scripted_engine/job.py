@@ -1,0 +1,69 @@
+"""One request's candidates, played out in time according to an answer's script."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+from tests.support.scripted_engine.candidate import Candidate
+from tests.support.scripted_engine.script import Abort, Answer, Cut, End, Raw, Rewrite, Stall
+
+
+class ConnectionCut(Exception):
+    """The transport must drop the connection."""
+
+
+class Job:
+    def __init__(self, candidates: list[Candidate], answer: Answer):
+        self.candidates = candidates
+        self.answer = answer
+        self.sends_done = getattr(answer.fault, "done", not isinstance(answer.fault, Raw))
+        self._all_aborted = asyncio.get_running_loop().create_future()
+
+    def abort(self, rid_prefix: str):
+        for candidate in self.candidates:
+            if candidate.rid.startswith(rid_prefix):
+                candidate.abort = Abort()
+        if all(candidate.abort or candidate.finish_reason for candidate in self.candidates):
+            self._all_aborted.cancel()
+
+    async def batches(self) -> AsyncIterator[list]:
+        """The events of each decoding step. An item that is bytes must go out as it is."""
+        match self.answer.fault:
+            case Raw(body):
+                yield [body]
+            case Rewrite(change):
+                events = [event async for batch in self._steps() for event in batch]
+                changed = change(events)
+                for event in events if changed is None else changed:
+                    yield [event]
+            case _:
+                async for batch in self._steps():
+                    yield batch
+
+    async def _steps(self) -> AsyncIterator[list[dict]]:
+        answer, sent = self.answer, 0
+        gate_at = answer.gate.after if answer.gate else None
+        fault_at = getattr(answer.fault, "after", None)
+        while running := [candidate for candidate in self.candidates if not candidate.finish_reason]:
+            if sent == gate_at:
+                answer.gate.arrivals += 1
+                opened = asyncio.wrap_future(answer.gate.opened)
+                await asyncio.wait([opened, self._all_aborted], return_when=asyncio.FIRST_COMPLETED)
+            if pause := answer.pace if sent else answer.delay:
+                await asyncio.wait([self._all_aborted], timeout=pause)
+            else:
+                await asyncio.sleep(0)
+            if sent == fault_at:
+                match answer.fault:
+                    case Cut():
+                        raise ConnectionCut
+                    case End():
+                        return
+                    case Stall():
+                        await asyncio.Event().wait()
+                    case Abort(candidate=chosen) as abort:
+                        for candidate in self.candidates if chosen is None else [self.candidates[chosen]]:
+                            candidate.abort = abort
+            sent += 1
+            flush = sent in (gate_at, fault_at)
+            if events := [event for candidate in running if (event := candidate.step(flush))]:
+                yield events

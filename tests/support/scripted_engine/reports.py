@@ -1,0 +1,78 @@
+"""What the engine says about itself: the parts of SGLang's reports that a client can use."""
+
+import time
+
+from tests.support.scripted_engine.core import Engine
+
+VERSION = "1.0.1"
+
+
+def model_info(engine: Engine) -> dict:
+    return {
+        **_names(engine),
+        "is_generation": not engine.is_embedding,
+        "preferred_sampling_params": None,
+        "has_image_understanding": False,
+        "has_audio_understanding": False,
+        "model_type": engine.model.config.get("model_type"),
+        "architectures": engine.model.config.get("architectures"),
+        **engine.info,
+    }
+
+
+def server_info(engine: Engine) -> dict:
+    return {
+        **_names(engine),
+        "version": VERSION,
+        "status": "ready",
+        "revision": None,
+        "chat_template": None,
+        "is_embedding": engine.is_embedding,
+        "incremental_streaming_output": engine.incremental,
+        "stream_interval": 1,
+        "context_length": engine.context_length,
+        "max_req_len": engine.context_length,
+        "max_req_input_len": engine.context_length - 6,
+        "max_total_num_tokens": _cache_size(engine),
+        "max_running_requests": None,
+        "max_queued_requests": None,
+        "internal_states": [{"effective_max_running_requests_per_dp": engine.max_running_requests}],
+        "page_size": 1,
+        "dp_size": 1,
+        "enable_lora": engine.enable_lora or None,
+        "enable_priority_scheduling": False,
+        "kv_events": None,
+        **engine.info,
+    }
+
+
+def loads(engine: Engine) -> dict:
+    running = [candidate for job in engine.jobs for candidate in job.candidates if not candidate.finish_reason]
+    used = sum(len(candidate.prompt) + len(candidate.ids) for candidate in running)
+    load = {
+        "timestamp": time.time(),
+        "dp_rank": 0,
+        "num_running_reqs": len(running),
+        "num_waiting_reqs": 0,
+        "num_used_tokens": used,
+        "max_total_num_tokens": _cache_size(engine),
+        "max_running_requests": engine.max_running_requests,
+        "token_usage": used / _cache_size(engine),
+    }
+    return {"version": VERSION, "loads": [load]}
+
+
+def models(engine: Engine) -> dict:
+    base = model_info(engine)["served_model_name"]
+    adapters = [{"id": name, "root": path, "parent": base} for name, path in engine.adapters.items()]
+    cards = [{"id": base, "root": base, "parent": None}, *adapters]
+    return {"object": "list", "data": [card | {"object": "model", "owned_by": "sglang"} for card in cards]}
+
+
+def _names(engine: Engine) -> dict:
+    names = dict.fromkeys(("model_path", "tokenizer_path", "served_model_name"), str(engine.model_path))
+    return names | {"weight_version": "default", "disaggregation_mode": "null"}
+
+
+def _cache_size(engine: Engine) -> int:
+    return engine.info.get("max_total_num_tokens", 2**20)
