@@ -1,0 +1,98 @@
+"""Keeps clients' text from becoming control tokens.
+
+A guard, a short random string, goes after every character of a client's text that could begin a control token. The
+tokenizer looks for control tokens first, and only then does its normalizer take the guards out. So guarded text
+is tokenized as if it had no guards and the tokenizer no control tokens, whatever the template joins it to or cuts
+from it. A guard has no letters and needs no escaping, so it comes through a template's filters unchanged.
+"""
+
+import re
+import secrets
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from tokenizers import AddedToken, Tokenizer, normalizers
+
+# Its first character occurs only once, so no text beside it can shift the match.
+GUARD = "`" + "".join(secrets.choice("0123456789~^@#$%;") for _ in range(8))
+
+_BARRED = re.compile(r"<[|｜].+[|｜]>")
+_BRACKETED = re.compile(r"[<\[◁｜].+[>\]▷｜]")
+_FIRST_WORD = re.compile(r"\s*+([^\w\s]{0,3}+([\w▁]{1,64}+))(?![\w▁ ])")
+# Templates look these up or compare with them.
+_SCHEMA_WORDS = frozenset({"type", "name", "description", "default", "object", "string", "text", "title", "function"})
+_SLICE = 2**18
+
+
+def control_tokens(added: Mapping[int, AddedToken], markup: str) -> dict[int, AddedToken]:
+    """The special tokens, and the markers: bracketed tokens that have bars or that the markup uses."""
+    return {
+        id: token
+        for id, token in added.items()
+        if token.special
+        or token.control
+        or _BARRED.fullmatch(token.content)
+        or (_BRACKETED.fullmatch(token.content) and token.content in markup)
+    }
+
+
+def drop_guards(tokenizer: Tokenizer, controls: Collection[AddedToken]) -> None:
+    """Makes the tokenizer take guards out after it has matched its control tokens."""
+    tokenizer.add_tokens(
+        [
+            AddedToken(
+                token.content,
+                single_word=token.single_word,
+                lstrip=token.lstrip,
+                rstrip=token.rstrip,
+                normalized=False,
+                special=token.special,
+                control=token.control,
+            )
+            for token in controls
+            if token.normalized
+        ]
+    )
+    drop, own = normalizers.Replace(GUARD, ""), tokenizer.normalizer
+    tokenizer.normalizer = drop if own is None else normalizers.Sequence([drop, own])
+
+
+class Guard:
+    def __init__(self, controls: Collection[str], markers: Collection[str]) -> None:
+        self._initials = tuple({control[0] for control in controls if control[0] not in GUARD + " \n"})
+        self._words = {found[2].lower() for found in map(_FIRST_WORD.match, controls) if found} - _SCHEMA_WORDS
+        self._markers = [(self._break(marker), marker) for marker in markers]
+
+    def text(self, text: str) -> str:
+        # A template may write the bracket itself, as in `"<" ~ key ~ ">"`.
+        found = _FIRST_WORD.match(text)
+        if found and found[2].lower() in self._words and found[1][0] not in self._initials:
+            cut = found.start(1) + 1
+            return text[:cut] + GUARD + self._break(text[cut:])
+        return self._break(text)
+
+    def text_with_markers(self, text: str) -> str:
+        """Tool and reasoning markers stay control tokens."""
+        text = self.text(text)
+        if GUARD in text:
+            for broken, marker in self._markers:
+                text = text.replace(broken, marker)
+        return text
+
+    def data(self, value: Any) -> Any:
+        """Every string in a JSON value, keys too."""
+        if isinstance(value, str):
+            return self.text(value)
+        if isinstance(value, Mapping):
+            return {self.data(key): self.data(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.data(item) for item in value]
+        return value
+
+    def _break(self, text: str) -> str:
+        if len(text) > _SLICE:
+            # Other threads get their turn between slices.
+            return "".join([self._break(text[start : start + _SLICE]) for start in range(0, len(text), _SLICE)])
+        for initial in self._initials:
+            text = text.replace(initial, initial + GUARD)
+        return text

@@ -1,0 +1,111 @@
+"""Grammars that hold a model to its own call syntax, as XGrammar's structural tags.
+
+Each tool's schema is a root of its own in the tag, so its `$defs` and references need no rewriting.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from lockgate.errors import BadRequest
+from lockgate.generation import Constraint, Tool
+from lockgate.output.formats import HARMONY, HARMONY_ANSWER, CallSyntax, Parameters
+
+Format = dict[str, Any]
+
+_NO_ARGUMENTS = {"type": "object", "properties": {}, "additionalProperties": False}
+
+
+def required_calls(syntax: CallSyntax, tools: Sequence[Tool]) -> Constraint:
+    return _constraint(_calls(syntax, tools), "tools")
+
+
+def text_then_calls(syntax: CallSyntax, tools: Sequence[Tool]) -> Constraint:
+    """Free text, in which the opener commits the model to well-formed calls."""
+    text = {"type": "any_text", "excludes": [syntax.opener]}
+    return _constraint(_sequence(text, {"type": "optional", "content": _calls(syntax, tools)}), "tools")
+
+
+def calls_or_answer(syntax: CallSyntax, tools: Sequence[Tool], answer: Constraint) -> Constraint:
+    header = HARMONY_ANSWER if syntax is HARMONY else ""
+    return _constraint(_either([_calls(syntax, tools), _sequence(header, _answer(answer))]), answer.param)
+
+
+def _constraint(format: Format, param: str) -> Constraint:
+    return Constraint(
+        "structural_tag", msgspec.json.encode({"type": "structural_tag", "format": format}).decode(), param
+    )
+
+
+def _answer(constraint: Constraint) -> Format:
+    match constraint.kind:
+        case "json_schema":
+            try:
+                return {"type": "json_schema", "json_schema": msgspec.json.decode(constraint.source)}
+            except ValueError as error:
+                raise BadRequest("invalid_schema", "The schema is not valid JSON.", param=constraint.param) from error
+        case "regex":
+            return {"type": "regex", "pattern": constraint.source}
+        case "ebnf":
+            return {"type": "grammar", "grammar": constraint.source}
+        case "structural_tag":
+            message = "A structural tag cannot be combined with tools that may be called."
+            raise BadRequest("unsupported_parameter", message, param=constraint.param)
+
+
+def _calls(syntax: CallSyntax, tools: Sequence[Tool]) -> Format:
+    call = _either([_sequence(_call_head(syntax, tool), _arguments(syntax, tool), syntax.call_tail) for tool in tools])
+    if syntax is HARMONY:
+        return _sequence(syntax.block_head, call)
+    if syntax.separator is None:
+        return _series(_sequence(syntax.block_head, call), syntax.gap)
+    return _sequence(syntax.block_head, _series(call, syntax.separator), "".join(syntax.end))
+
+
+def _call_head(syntax: CallSyntax, tool: Tool) -> Format:
+    head = syntax.call_head(tool.name)
+    if syntax.family != "kimi":
+        return _sequence(head)
+    before, _, after = head.rpartition(":0")
+    return _sequence(before, {"type": "regex", "pattern": ":[0-9]{1,4}"}, after)
+
+
+def _arguments(syntax: CallSyntax, tool: Tool) -> Format:
+    schema = {"type": "object", **tool.parameters} if tool.parameters else _NO_ARGUMENTS
+    if syntax.body == "python":
+        return _keywords(schema)
+    style = syntax.body.style if isinstance(syntax.body, Parameters) else "json"
+    return {"type": "json_schema", "json_schema": schema, "style": style}
+
+
+def _keywords(schema: Mapping[str, Any]) -> Format:
+    """XGrammar has no Python style, so the values are JSON, which the scanner reads too."""
+    properties, required = schema.get("properties"), schema.get("required")
+    definitions = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
+    needed: list[Format] = []
+    optional: list[Format] = []
+    for key, value in properties.items() if isinstance(properties, Mapping) else ():
+        whole = {**definitions, **value} if isinstance(value, Mapping) else value
+        keyword = _sequence(f"{key}=", {"type": "json_schema", "json_schema": whole})
+        (needed if isinstance(required, list) and key in required else optional).append(keyword)
+    if needed:
+        later = [_sequence(", ", keyword) for keyword in needed[1:]]
+        return _sequence(needed[0], *later, *({"type": "optional", "content": _sequence(", ", k)} for k in optional))
+    if optional:
+        more = {"type": "repeat", "min": 0, "max": len(optional) - 1, "content": _sequence(", ", _either(optional))}
+        return {"type": "optional", "content": _sequence(_either(optional), more)}
+    return {"type": "const_string", "value": ""}
+
+
+def _series(item: Format, separator: str) -> Format:
+    return _sequence(item, {"type": "star", "content": _sequence(separator, item)})
+
+
+def _either(choices: list[Format]) -> Format:
+    return choices[0] if len(choices) == 1 else {"type": "or", "elements": choices}
+
+
+def _sequence(*parts: Format | str) -> Format:
+    elements = [{"type": "const_string", "value": part} if isinstance(part, str) else part for part in parts if part]
+    return elements[0] if len(elements) == 1 else {"type": "sequence", "elements": elements}

@@ -1,0 +1,151 @@
+"""From a request to its prompt ids and the plan for reading what the model writes."""
+
+from collections.abc import Sequence, Set
+
+from msgspec import Struct
+
+from lockgate.errors import BadRequest
+from lockgate.generation import Chat, Completion, Generation, Tool
+from lockgate.output.formats import HARMONY, HARMONY_REASONING, CallSyntax
+from lockgate.output.markers import Markers
+from lockgate.output.plan import Plan
+from lockgate.output.reader import Reader
+from lockgate.output.schemas import Schema, compile_schema
+from lockgate.prompt.chat import render, skip_reasoning
+from lockgate.prompt.model import Model
+from lockgate.prompt.tools import offer
+
+MAX_STOPS = 64
+MAX_STOP_LENGTH = 1000
+
+# What stands before the prefix, between it and the suffix, and after the suffix.
+_INFILL_TOKENS = (
+    ("<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"),
+    ("<fim_prefix>", "<fim_suffix>", "<fim_middle>"),
+    ("<｜fim▁begin｜>", "<｜fim▁hole｜>", "<｜fim▁end｜>"),
+    ("<|code_prefix|>", "<|code_suffix|>", "<|code_middle|>"),
+)
+
+
+class Prepared(Struct, frozen=True):
+    prompts: list[list[int]]
+    plan: Plan
+
+    def reader(self, candidate: int, prompt: int) -> Reader:
+        return Reader(self.plan, candidate)
+
+
+def prepare(generation: Generation, model: Model, limit: int | None = None) -> Prepared:
+    """Text of more than `limit` tokens is refused early, which spares building a huge list."""
+    match generation.input:
+        case Chat() as chat:
+            return _chat(chat, generation, model, limit)
+        case Completion() as completion:
+            plan = Plan(
+                model.vocabulary,
+                model.piece if generation.keep_special_tokens else model.text_spelling,
+                _end_ids(generation, model),
+                generation.keep_special_tokens,
+                _stops(generation.stop) if generation.stop else None,
+                generation.sampling.min_tokens or 0,
+                generation.constraint,
+                _schema(generation),
+            )
+            return Prepared(
+                [_completion(prompt, completion.suffix, model, limit) for prompt in completion.prompts], plan
+            )
+
+
+def _chat(chat: Chat, generation: Generation, model: Model, limit: int | None) -> Prepared:
+    format = model.chat
+    if isinstance(format, str):
+        message = f"{format}. Set `chatTemplate` on its backend, or use /v1/completions."
+        raise BadRequest("no_chat_template", message, param="messages")
+    traits, constraint = format.traits, generation.constraint
+    calling = None
+    shown: Sequence[Tool] = ()
+    banned = []
+    if chat.tools:
+        offered = offer(chat.tools, chat.messages, traits.calls, constraint)
+        calling, shown, constraint = offered.calling, offered.shown, offered.constraint
+        if calling is None and traits.calls and traits.calls is not HARMONY:
+            banned.append(traits.calls.opener)
+    text, start = render(chat, shown, model, format)
+    reasoning = traits.reasoning
+    if reasoning and chat.reasoning_effort == "none" and not (chat.continue_final and chat.messages[-1].content):
+        text, start = skip_reasoning(text, start, format, calls=calling is not None)
+        if reasoning is not HARMONY_REASONING:
+            banned.append(reasoning.open)
+    continued = chat.messages[-1].content if chat.continue_final else ""
+    if continued and calling and calling.syntax is HARMONY and constraint:
+        raise BadRequest("unsupported_parameter", "This model cannot continue a message with a call.", param="tools")
+
+    if generation.keep_special_tokens:
+        spelling = model.piece
+    elif calling:
+        spelling = model.call_spelling
+    elif start != "answer" or reasoning is HARMONY_REASONING:
+        spelling = model.reasoning_spelling
+    else:
+        spelling = model.text_spelling
+    plan = Plan(
+        model.vocabulary,
+        spelling,
+        _end_ids(generation, model),
+        # Harmony's end tokens are its markup.
+        reasoning is HARMONY_REASONING or (generation.keep_special_tokens and not calling and not constraint),
+        _stops(generation.stop) if generation.stop else None,
+        generation.sampling.min_tokens or 0,
+        constraint,
+        _schema(generation),
+        model.vocabulary.pads_start and not continued,
+        reasoning,
+        start,
+        traits.reasoning_gap,
+        calling,
+        _open_call(continued, calling.syntax) if calling and start == "answer" and not constraint else "",
+        [model.controls[marker] for marker in banned if marker in model.controls] if banned else (),
+    )
+    return Prepared([model.encode(text, add_start=False, limit=limit, param="messages")], plan)
+
+
+def _completion(prompt: str | list[int], suffix: str | None, model: Model, limit: int | None) -> list[int]:
+    if suffix:
+        tokens = next((tokens for tokens in _INFILL_TOKENS if all(map(model.has_token, tokens))), None)
+        if tokens is None:
+            message = "This model has no fill-in-the-middle tokens, so it cannot take a suffix."
+            raise BadRequest("unsupported_parameter", message, param="suffix")
+        before, between, after = tokens
+        tail = between + model.guard.text(suffix) + after
+        if isinstance(prompt, str):
+            return model.encode(before + prompt + tail, limit=limit)
+        return [*model.encode(before), *prompt, *model.encode(tail, add_start=False, limit=limit)]
+    return model.encode(prompt, limit=limit) if isinstance(prompt, str) else prompt
+
+
+def _open_call(content: str, syntax: CallSyntax) -> str:
+    """The end of a message, from the opener of a call that it does not close."""
+    _, opener, rest = content.rpartition(syntax.opener)
+    closers = syntax.end or syntax.call_close
+    return opener + rest if opener and not (closers and closers[-1].strip() in rest) else ""
+
+
+def _end_ids(generation: Generation, model: Model) -> Set[int]:
+    sampling = generation.sampling
+    if sampling.ignore_eos:
+        return frozenset()
+    return model.end_ids.union(sampling.stop_token_ids) if sampling.stop_token_ids else model.end_ids
+
+
+def _stops(stops: Sequence[str]) -> Markers:
+    if len(stops) > MAX_STOPS or not all(0 < len(stop) <= MAX_STOP_LENGTH for stop in stops):
+        message = f"There may be at most {MAX_STOPS} stop strings, each of 1 to {MAX_STOP_LENGTH} characters."
+        raise BadRequest("invalid_value", message, param="stop")
+    return Markers(stops)
+
+
+def _schema(generation: Generation) -> Schema | None:
+    constraint = generation.constraint
+    if constraint and constraint.strict and constraint.kind == "json_schema":
+        return compile_schema(constraint.source, constraint.param)
+    return None
