@@ -1,4 +1,4 @@
-"""The engine as a process, in place of `sglang serve`. It takes SGLang's flags and ignores those that it has no use for.
+"""The engine as a process, in place of `sglang serve`. It takes the same flags and ignores most of them.
 
 SCRIPTED_PACE         seconds between tokens
 SCRIPTED_START_DELAY  seconds before it listens

@@ -1,0 +1,76 @@
+"""The test cluster, as seen from inside its network (`scripts/cluster exec`), the same on kind and natively."""
+
+import json
+import os
+from pathlib import Path
+
+import yaml
+
+from tests.support.processes import ROOT, run
+from tests.support.waiting import wait_until
+
+LOCKGATE_IMAGE = "localhost/lockgate:dev"
+SCRIPTED_IMAGE = "localhost/scripted-engine:dev"
+SGLANG_IMAGE = "localhost/sglang-cpu:dev"
+RELEASE = "lockgate"
+SYSTEM_NAMESPACE = "lockgate-system"
+
+
+class Cluster:
+    def __init__(self):
+        self.values = Path(os.environ["LOCKGATE_CLUSTER_FOLDER"]) / "values.yaml"
+        self.node = self.get("nodes")["items"][0]["metadata"]["name"]
+
+    def kubectl(self, *arguments, **options) -> str:
+        return run("kubectl", *arguments, **options)
+
+    def get(self, *arguments) -> dict:
+        return json.loads(self.kubectl("get", *arguments, "--output", "json"))
+
+    def apply(self, namespace: str, *objects: dict):
+        self.kubectl("apply", "--namespace", namespace, "--filename", "-", input=yaml.safe_dump_all(objects))
+
+    def install_chart(self, *flags):
+        """Installs or upgrades the release. Backends that ask for a GPU get the scripted engine."""
+        run(
+            *("helm", "upgrade", "--install", RELEASE, ROOT / "charts/lockgate", "--wait", "--timeout", "3m"),
+            *("--namespace", SYSTEM_NAMESPACE, "--create-namespace", "--values", self.values),
+            *("--set", f"engine.image={SCRIPTED_IMAGE}", *flags),
+        )
+
+    def service_url(self, namespace: str, name: str, port: int = 80) -> str:
+        address = wait_until(
+            lambda: self.kubectl(
+                *("get", "service", name, "--namespace", namespace, "--ignore-not-found"),
+                *("--output", "jsonpath={.spec.clusterIP}"),
+            ),
+            f"the Service {namespace}/{name}",
+            interval=0.2,
+        )
+        return f"http://{address}:{port}"
+
+    def on_node(self, script: str) -> str:
+        """Runs a shell script as root on the node, where the pods' processes can be seen."""
+        if os.environ["LOCKGATE_CLUSTER_DRIVER"] == "kind":
+            return run("docker", "exec", self.node, "sh", "-c", script)
+        return run("sh", "-c", script)
+
+    def signal_pod(self, namespace: str, pod: str, signal: str):
+        """Signals every process in the pod's first container, as a crash (KILL) or a freeze (STOP, CONT) would."""
+        status = self.get("pod", pod, "--namespace", namespace)["status"]["containerStatuses"][0]
+        container = status["containerID"].removeprefix("containerd://")
+        self.on_node(f"ctr --namespace k8s.io tasks kill --all --signal SIG{signal} {container}")
+
+    def restart_api_server(self):
+        """Kills it, and returns when the next one is ready."""
+        if os.environ["LOCKGATE_CLUSTER_DRIVER"] == "kind":
+            self.signal_pod("kube-system", f"kube-apiserver-{self.node}", "KILL")
+        else:
+            self.on_node("kill -KILL $(cat /run/kube-apiserver.pid)")
+        run("sh", "-c", "until kubectl get --raw /readyz; do sleep 0.5; done", timeout=180)
+
+    def set_gpus(self, count: int):
+        """Gives the node pretend GPUs, which the scheduler counts like real ones."""
+        capacity = {"nvidia.com/gpu": str(count)}
+        patch = json.dumps({"status": {"capacity": capacity, "allocatable": capacity}})
+        self.kubectl("patch", "node", self.node, "--subresource", "status", "--patch", patch)
