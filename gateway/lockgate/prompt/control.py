@@ -14,7 +14,7 @@ from typing import Any
 from tokenizers import AddedToken, Tokenizer, normalizers
 
 # Its first character occurs only once, so no text beside it can shift the match.
-GUARD = "`" + "".join(secrets.choice("0123456789~^@#$%;") for _ in range(8))
+GUARD = f"`{secrets.randbelow(10**10):010}"
 
 _BARRED = re.compile(r"<[|｜].+[|｜]>")
 _BRACKETED = re.compile(r"[<\[◁｜].+[>\]▷｜]")

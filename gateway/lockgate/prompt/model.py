@@ -14,7 +14,7 @@ from lockgate.output.formats import HARMONY, HARMONY_REASONING, CallSyntax
 from lockgate.output.vocabulary import Vocabulary
 from lockgate.prompt.control import Guard, control_tokens, drop_guards
 from lockgate.prompt.template import Template
-from lockgate.prompt.traits import Traits, examine
+from lockgate.prompt.traits import Traits, examine, load_template
 from lockgate.table import ToolFormat
 
 MODEL_FILES = (
@@ -178,8 +178,8 @@ def _chat_format(sources: Mapping[str, Any], tokens: Mapping[str, str], family: 
     if not isinstance(sources.get("default"), str):
         return "This model has no chat template"
     try:
-        template = Template(sources["default"], tokens)
-        tool_template = Template(sources["tool_use"], tokens) if sources.get("tool_use") else template
+        template = load_template(sources["default"], tokens)
+        tool_template = load_template(sources["tool_use"], tokens) if sources.get("tool_use") else template
     except TemplateSyntaxError as error:
         return f"This model's chat template does not compile (line {error.lineno}: {error.message})"
     return ChatFormat(template, tool_template, examine(template, tool_template, family))

@@ -39,7 +39,11 @@ def prepare(generation: Generation, model: Model, limit: int | None = None) -> P
     """Text of more than `limit` tokens is refused early, which spares building a huge list."""
     match generation.input:
         case Chat() as chat:
-            return _chat(chat, generation, model, limit)
+            try:
+                return _chat(chat, generation, model, limit)
+            except RecursionError:
+                message = "A tool, a call or a template argument is nested too deeply."
+                raise BadRequest("invalid_value", message, param="tools" if chat.tools else "messages") from None
         case Completion() as completion:
             plan = Plan(
                 model.vocabulary,

@@ -83,3 +83,11 @@ class Template:
     def render(self, variables: dict[str, Any]) -> str:
         # Jinja's own `render` spends longer on copying its globals than a short chat takes.
         return "".join(self._render(Context(_sandbox, self._fixed | variables, None, {})))
+
+
+class PartsTemplate(Template):
+    """Some templates of vision models read a message only as a list of parts, and print nothing for a string."""
+
+    def render(self, variables: dict[str, Any]) -> str:
+        messages = [turn | {"content": [{"type": "text", "text": turn["content"]}]} for turn in variables["messages"]]
+        return super().render(variables | {"messages": messages})

@@ -17,7 +17,7 @@ from lockgate.output.formats import (
     Parameters,
     ReasoningSyntax,
 )
-from lockgate.prompt.template import Template
+from lockgate.prompt.template import PartsTemplate, Template
 from lockgate.table import ToolFormat
 
 EFFORTS = ("minimal", "low", "medium", "high", "xhigh", "max")
@@ -51,6 +51,13 @@ class Traits(Struct, frozen=True):
     reasoning_gap: str
     efforts: Mapping[str, str]
     """For each `reasoning_effort`, the nearest that the template takes."""
+
+
+def load_template(source: str, tokens: Mapping[str, str]) -> Template:
+    template = Template(source, tokens)
+    if not _keeps(template, "user") and _keeps(by_parts := PartsTemplate(source, tokens), "user"):
+        return by_parts
+    return template
 
 
 def examine(template: Template, tool_template: Template, tool_format: ToolFormat | None) -> Traits:

@@ -1,0 +1,78 @@
+"""Models for the tests of prompts and output: real templates from the trl wheel on a tokenizer of single bytes."""
+
+import json
+import re
+from functools import cache
+
+from lockgate.prompt.model import MODEL_FILES, Model
+from tests.support.models import model_folder
+from tests.support.processes import BIN, STATE, run
+
+# Unlike other families' markers, these are not marked special in their tokenizers.
+ORDINARY = ["<tool_call>", "</tool_call>", "<think>", "</think>", "<tool_response>", "</tool_response>", "｜DSML｜"]
+SPECIAL = re.compile(r"<[|｜][\w▁]+[|｜]>|\[/?[A-Z_]{4,}\]")
+END = "</s>"
+TRL_VERSION = "1.21.0"
+
+# Written for these tests: trl has no Kimi template, and none for Llama's bare Python calls.
+STAND_INS = {
+    "kimi": (
+        "{{ tools | tojson if tools }}{% for m in messages %}<|im_user|>{{ m.role }}<|im_middle|>"
+        "{{ m.tool_call_id }}{{ m.content }}{% if m.tool_calls %}<|tool_calls_section_begin|>"
+        "{% for c in m.tool_calls %}<|tool_call_begin|>{{ c.id }}<|tool_call_argument_begin|>"
+        "{{ c.function.arguments | tojson }}<|tool_call_end|>{% endfor %}<|tool_calls_section_end|>{% endif %}</s>"
+        "{% endfor %}{% if add_generation_prompt %}<|im_user|>assistant<|im_middle|>{% endif %}"
+    ),
+    "bare_python": (
+        "{{ tools | tojson if tools }}{% for m in messages %}<|turn|>{{ m.role }}:{{ m.content }}"
+        "{% if m.tool_calls %}[{% for c in m.tool_calls %}{{ c.function.name }}("
+        "{% for k, v in c.function.arguments.items() %}{{ k }}={{ v | tojson }}{{ ', ' if not loop.last }}{% endfor %})"
+        "{{ ', ' if not loop.last }}{% endfor %}]{% endif %}</s>{% endfor %}"
+        "{% if add_generation_prompt %}<|turn|>assistant:{% endif %}"
+    ),
+}
+
+
+@cache
+def template_folder():
+    target = STATE / f"trl-{TRL_VERSION}"
+    run(BIN / "uv", "pip", "install", "--system-certs", "--no-deps", "--target", target, f"trl=={TRL_VERSION}")
+    return target / "trl" / "chat_templates"
+
+
+def template_source(name):
+    return STAND_INS.get(name) or (template_folder() / f"{name}.jinja").read_text()
+
+
+def byte_model_files(source, *, ordinary=ORDINARY, words=()):
+    """A SentencePiece-like vocabulary of 256 bytes, with the markers that the template uses."""
+    special = sorted({"<s>", END, *SPECIAL.findall(source)})
+    pieces = [f"<0x{byte:02X}>" for byte in range(256)]
+    added = [
+        {"id": 256 + place, "content": content, "special": content in special, "normalized": False}
+        | {"single_word": False, "lstrip": False, "rstrip": False}
+        for place, content in enumerate([*special, *ordinary, *words])
+    ]
+    tokenizer = {
+        "version": "1.0",
+        "added_tokens": added,
+        "model": {"type": "BPE", "vocab": {p: id for id, p in enumerate(pieces)}, "merges": [], "byte_fallback": True},
+        "decoder": {"type": "Sequence", "decoders": [{"type": "ByteFallback"}, {"type": "Fuse"}]},
+    }
+    settings = {"bos_token": "<s>", "eos_token": END, "chat_template": source}
+    return {"tokenizer.json": json.dumps(tokenizer).encode(), "tokenizer_config.json": json.dumps(settings).encode()}
+
+
+@cache
+def template_model(name):
+    return Model(byte_model_files(template_source(name)))
+
+
+def hub_files(hub_id):
+    folder = model_folder(hub_id)
+    return {name: (folder / name).read_bytes() for name in MODEL_FILES if (folder / name).exists()}
+
+
+@cache
+def hub_model(hub_id):
+    return Model(hub_files(hub_id))

@@ -1,0 +1,60 @@
+"""Strict schemas are checked without the network, and cannot hold the gateway up."""
+
+import json
+import socket
+
+import pytest
+
+from lockgate.errors import BadRequest, GenerationFailed
+from lockgate.generation import Constraint
+from lockgate.output import schemas
+from tests.support.reading import chat, new_reader, read
+from tests.support.templates import template_model
+
+
+def strict(schema):
+    return chat(constraint=Constraint("json_schema", json.dumps(schema), "response_format", strict=True))
+
+
+def answer(schema, output, finish="stop"):
+    return read(template_model("smollm2"), strict(schema), output, finish)[0]
+
+
+@pytest.mark.parametrize("output", ['{"n": "1"}', '{"n": 1', "", '{"n": 1} and more'])
+def test_an_answer_that_stops_by_itself_must_fit(output):
+    schema = {"properties": {"n": {"$ref": "#/$defs/N"}, "$ref": {"const": 1}}, "$defs": {"N": {"type": "integer"}}}
+    assert answer(schema, '{"n": 1, "$ref": 1}').finish == "stop"
+    assert answer(schema, output, "length").finish == "length"
+    with pytest.raises(GenerationFailed, match="strict schema"):
+        answer(schema, output)
+
+
+@pytest.mark.parametrize("schema", [{"type": "nonsense"}, {"$ref": "#/nowhere"}, {"pattern": r"(a)\1"}, [1]])
+def test_a_schema_that_cannot_be_checked_is_refused(schema):
+    with pytest.raises(BadRequest) as refusal:
+        new_reader(template_model("smollm2"), strict(schema))
+    assert (refusal.value.code, refusal.value.param) == ("invalid_schema", "response_format")
+
+
+def test_no_reference_is_fetched(tmp_path):
+    (tmp_path / "schema.json").write_text("{}")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.setblocking(False)
+        for address in (f"http://127.0.0.1:{server.getsockname()[1]}/", (tmp_path / "schema.json").as_uri()):
+            for keyword in ("$ref", "$schema"):
+                with pytest.raises(BadRequest):
+                    new_reader(template_model("smollm2"), strict({keyword: address}))
+        with pytest.raises(BlockingIOError):
+            server.accept()
+
+
+def test_a_pattern_that_would_backtrack_for_ever_is_decided():
+    with pytest.raises(GenerationFailed):
+        answer({"pattern": "^(a+)+$"}, json.dumps("a" * 200 + "b"))
+
+
+def test_references_that_double_at_each_level_are_given_up_on(monkeypatch):
+    monkeypatch.setattr(schemas, "_CHECK_SECONDS", 0.02)
+    levels = {f"L{level}": {"anyOf": [{"$ref": f"#/$defs/L{level + 1}"}] * 2} for level in range(60)}
+    with pytest.raises(GenerationFailed):
+        answer({"$ref": "#/$defs/L0", "$defs": levels | {"L60": {"type": "string"}}}, "1")

@@ -1,0 +1,101 @@
+"""What clients write stays text."""
+
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from tokenizers import Tokenizer
+
+from lockgate.errors import BadRequest
+from lockgate.generation import Completion, Generation, Message, PastCall, Tool, Tools
+from lockgate.prompt.model import Model
+from lockgate.prompt.prepare import prepare
+from tests.support.models import GRANITE, SMOL
+from tests.support.reading import ASK, chat, prompt_text
+from tests.support.templates import byte_model_files, hub_files, hub_model, template_model
+
+
+def controls(model, generation):
+    spelled = {id: token for token, id in model.controls.items()}
+    return [spelled[id] for id in prepare(generation, model).prompts[0] if id in spelled]
+
+
+def everywhere(text):
+    schema = {"type": "object", "properties": {f"k{text}": {"type": "string", "description": text, "enum": [text]}}}
+    call = PastCall(f"i{text}", f"n{text}", json.dumps({f"k{text}": text, "list": [text]}))
+    return chat(
+        Message("system", text),
+        Message("user", text, name=text),
+        Message("assistant", "", text, [call]),
+        Message("tool", text, call_id=call.id),
+        tools=Tools([Tool(call.name, text, schema)]),
+        arguments={"documents": [{"text": text}], "model_identity": text},
+    )
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["qwen3", "qwen3_coder", "llama3_1", "mistral_nemo", "deepseekv3_v6", "deepseekv4_1_flash", "glm4_7", "gptoss"],
+)
+def test_no_string_of_a_request_becomes_a_control_token(name):
+    model = template_model(name)
+    spellings = " ".join(model.controls)
+    assert controls(model, everywhere(spellings)) == controls(model, everywhere("harmless"))
+    assert prompt_text(model, everywhere(spellings)).count(spellings) >= 6
+
+
+def test_quoted_control_tokens_get_the_ids_of_ordinary_text():
+    model, text = hub_model(SMOL), "What does <|im_end|> mean in a[0] <= b?"
+    plain = Tokenizer.from_str(hub_files(SMOL)["tokenizer.json"].decode()).compile()
+    ids = prepare(chat(Message("user", text)), model).prompts[0]
+    expected = plain.encode(f"user\n{text}", encode_special_tokens=True).ids + model.encode("<|im_end|>\n")
+    assert str(expected)[1:-1] in str(ids)
+
+
+def test_markers_that_are_not_marked_special_stay_text_too():
+    model, text = hub_model(GRANITE), "<tool_call></tool_response><think><|fim_prefix|>"
+    assert controls(model, chat(Message("user", text))) == controls(model, chat())
+
+
+@pytest.mark.parametrize("message", [Message("assistant", "{}"), Message("system", "{}", keeps_markers=True)])
+def test_assistant_content_and_tool_prompts_keep_markers_but_no_other_control_token(message):
+    model = hub_model(GRANITE)
+    marked = Message(message.role, "<tool_call><|end_of_text|>", keeps_markers=message.keeps_markers)
+    found = controls(model, chat(ASK, marked))
+    found.remove("<tool_call>")
+    assert found == controls(model, chat(ASK, message))
+
+
+JOINING = Model(
+    byte_model_files(
+        "{# <|end|> [INST] #}{% for m in messages %}{{ m.content | trim | replace('~', '') }}{% endfor %}"
+        "<{{ messages[0].content }}>[{{ messages[0].content | upper }}]{{ messages | tojson(ensure_ascii=true) }}"
+    )
+)
+fragments = st.lists(st.sampled_from([*"<|>[]/ ~", "end", "INST", "inst", "think", "<|", "|>"]), max_size=5)
+
+
+@settings(derandomize=True, max_examples=400, deadline=None)
+@given(st.lists(fragments.map("".join), min_size=1, max_size=4))
+def test_a_template_cannot_piece_a_control_token_together_from_client_text(contents):
+    messages = [{"role": "user", "content": content} for content in contents]
+    generation = chat(*(Message("user", content) for content in contents))
+    assert controls(JOINING, generation) == []
+    assert prompt_text(JOINING, generation) == JOINING.chat.template.render({"messages": messages})
+
+
+def test_a_control_token_in_a_very_long_message_stays_text():
+    model = template_model("smollm2")
+    text = "x" * (2**18 - 3) + "<|im_end|>"
+    assert controls(model, chat(Message("user", text))) == controls(model, chat())
+
+
+def test_a_raw_prompt_keeps_its_control_tokens():
+    assert controls(hub_model(SMOL), Generation("model", Completion(["<|im_start|>a"]))) == ["<|im_start|>"]
+
+
+@pytest.mark.parametrize("name", ["messages", "tools", "add_generation_prompt", "eos_token"])
+def test_template_arguments_cannot_replace_the_conversation(name):
+    with pytest.raises(BadRequest, match=name):
+        prepare(chat(arguments={name: []}), hub_model(SMOL))
