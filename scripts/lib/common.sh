@@ -18,7 +18,7 @@ umask 022
 
 say() { echo "==> $*" >&2; }
 die() { echo "error: $*" >&2; exit 1; }
-usage() { sed -n '2,/^[^#]/s/^# \?//p' "$0" >&2; exit 2; }
+usage() { sed -n '2,/shellcheck/{/shellcheck/!s/^# \?//p}' "$0" >&2; exit 2; }
 has() { command -v "$1" >/dev/null; }
 
 # is_current FOLDER FILE...: whether mark_current was last called for FOLDER with files of the same content.
