@@ -6,6 +6,8 @@ Messages may be shown to clients, so they never hold an engine's words.
 
 class GatewayError(Exception):
     status = 500
+    rule: int | None = None
+    """The terminal rule that was broken."""
 
     def __init__(self, code: str, message: str, *, param: str | None = None, retry_after: float | None = None) -> None:
         super().__init__(message)
@@ -45,6 +47,10 @@ class TooLarge(BadRequest):
     status = 413
 
 
+class ClientGone(BadRequest):
+    status = 499
+
+
 class RateLimited(GatewayError):
     status = 429
 
@@ -67,8 +73,6 @@ class ReplicaFault(GatewayError):
     status = 502
     tokens_stand = False
     """Whether the tokens that came before the fault can be continued from."""
-    rule: int | None = None
-    """The terminal rule that was broken."""
 
 
 class EngineInterrupted(ReplicaFault):
@@ -89,7 +93,11 @@ class EngineUnreachable(EngineLost):
     """The request never arrived."""
 
 
-class EngineSilent(EngineLost):
+class StaleConnection(EngineUnreachable):
+    """The engine closed an idle connection just as it was reused."""
+
+
+class EngineSilent(EngineInterrupted):
     status = 504
 
 

@@ -1,7 +1,7 @@
 """What the pipeline gives back, in no dialect's words."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, Protocol
 
 from msgspec import Struct
 
@@ -91,3 +91,18 @@ class Outcome(Struct, frozen=True):
     choices: Sequence[Choice]
     usage: Usage
     replica: str
+
+
+class Vectors(Struct, frozen=True):
+    vectors: Sequence[list[float]]
+    usage: Usage
+
+
+class Sink(Protocol):
+    """Where a streamed generation's events go. What a sink has been sent cannot be taken back."""
+
+    def begin(self, prompt: Usage) -> None:
+        """Called once, just before the first `send`."""
+
+    async def send(self, events: Sequence[Event], *, last: bool) -> None:
+        """Waits while the client is slow. The `last` events may be kept, to go out with the ending."""

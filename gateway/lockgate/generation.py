@@ -55,12 +55,16 @@ class Chat(Struct, frozen=True):
     template_arguments: Mapping[str, Any] | None = None
     continue_final: bool = False
     """Write on in the last message, whatever its role, instead of opening an assistant's turn."""
+    skip_prelude: bool = False
+    """Leave out the system text that the template writes when there is no system message."""
 
 
 class Completion(Struct, frozen=True):
     prompts: Sequence[str | list[int]]
     suffix: str | None = None
     echo: bool = False
+    param: str = "prompt"
+    """The request field that holds the prompts."""
 
 
 class Sampling(Struct, frozen=True):
@@ -104,6 +108,8 @@ class Generation(Struct, frozen=True):
     """How many alternatives to give beside each token's log probability. None gives no log probabilities."""
     return_ids: bool = False
     keep_special_tokens: bool = False
+    cache_salt: str | None = None
+    """Keeps this request's prefix cache apart from others of the same key."""
     near: str | None = None
     """The replica that served this conversation last, from `Outcome.replica`."""
 

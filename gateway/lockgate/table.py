@@ -6,8 +6,9 @@ This is the only gateway module that the operator imports.
 import hashlib
 from collections import Counter
 from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, model_validator
 from pydantic.alias_generators import to_camel
 
 TABLE_SECRET_KEY = "table.json"
@@ -23,6 +24,15 @@ HeaderSafe = Annotated[str, StringConstraints(pattern=r"^[!-~]+$")]
 def key_digest(key: str) -> str:
     """What the table holds in place of a client key. Space around a key is an accident of saving it."""
     return hashlib.sha256(key.strip().encode()).hexdigest()
+
+
+def _engine_address(url: str) -> str:
+    parts = urlsplit(url.strip())
+    if parts.scheme not in ("http", "https", "grpc") or not parts.hostname or parts.port == 0 or parts.username:
+        raise ValueError("an engine's address is http://HOST:PORT, https://HOST:PORT or grpc://HOST:PORT")
+    if parts.path.rstrip("/") or parts.query:
+        raise ValueError("an engine's address has no path: leave out /v1 and the like")
+    return f"{parts.scheme}://{parts.netloc}"
 
 
 class Record(BaseModel):
@@ -41,7 +51,7 @@ class Record(BaseModel):
 class ReplicaRoute(Record):
     """One engine. A replica that leaves the table gets no new work and finishes what it has."""
 
-    url: Annotated[str, StringConstraints(pattern=r"^(https?|grpc)://[^/\s]+/?$")]
+    url: Annotated[str, AfterValidator(_engine_address)]
     """The engine's address: `http://HOST:PORT`, `https://HOST:PORT` or `grpc://HOST:PORT`."""
     name: Name | None = None
     """Its name in logs and reports. The default is the address."""
@@ -51,6 +61,13 @@ class ReplicaRoute(Record):
     """The LoRA adapters that are loaded on it."""
     chat_template: str | None = None
     """Overrides the backend's template for this replica."""
+    tool_format: ToolFormat | None = None
+    """Overrides the backend's tool call format for this replica."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _address_alone_will_do(cls, value: object) -> object:
+        return {"url": value} if isinstance(value, str) else value
 
 
 class BackendRoute(Record):
@@ -107,7 +124,11 @@ class Limits(Record):
     """The size of a request body or a WebSocket message."""
     max_queued_requests: int = Field(default=1024, ge=0)
     """Requests that may wait for one backend, in each gateway process."""
-    queue_seconds: float = Field(default=30, ge=0)
+    max_pending_bytes: int = Field(default=128 * 2**20, ge=1024)
+    """The size of all request bodies that one gateway process holds at once."""
+    max_connections: int = Field(default=16384, ge=1)
+    """Client connections to one gateway process."""
+    queue_seconds: float = Field(default=60, ge=0)
     """How long a request waits for a backend that is full."""
     connect_seconds: float = Field(default=3, gt=0)
     """How long connecting to an engine may take."""
@@ -115,7 +136,7 @@ class Limits(Record):
     """How long an engine may take to give its first token."""
     stall_seconds: float = Field(default=60, gt=0)
     """How long an engine may be silent after its first token."""
-    heartbeat_seconds: float = Field(default=10, gt=0)
+    heartbeat_seconds: float = Field(default=15, gt=0)
     """How long a stream may be silent before the client is sent a heartbeat."""
     slow_client_seconds: float = Field(default=60, gt=0)
     """How long a client may take to send its request, or leave its answer unread."""

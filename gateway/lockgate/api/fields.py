@@ -1,0 +1,56 @@
+"""The ranges of options that several dialects share."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, StrictInt
+
+from lockgate.api.dialect import to_json
+from lockgate.errors import BadRequest
+from lockgate.generation import Constraint
+
+MAX_MESSAGES = 10_000
+MAX_PROMPTS = 2048
+
+Temperature = Annotated[float, Field(ge=0, le=2)]
+Probability = Annotated[float, Field(ge=0, le=1)]
+TopK = Annotated[int, Field(ge=-1)]
+Penalty = Annotated[float, Field(ge=-2, le=2)]
+# The engine divides logits by it.
+RepetitionPenalty = Annotated[float, Field(ge=0.01, le=2)]
+Seed = Annotated[int, Field(ge=-(2**63), lt=2**64)]
+Count = Annotated[int, Field(ge=0)]
+Positive = Annotated[int, Field(ge=1)]
+Candidates = Annotated[int, Field(ge=1, le=128)]
+Alternatives = Annotated[int, Field(ge=0, le=20)]
+LogitBias = Annotated[dict[int, Annotated[float, Field(ge=-100, le=100)]], Field(max_length=16384)]
+Stops = Annotated[list[str], Field(fail_fast=True)]
+TokenIds = Annotated[list[StrictInt], Field(fail_fast=True)]
+ToolName = Annotated[str, Field(min_length=1, max_length=256)]
+ReasoningEffort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+JsonObject = dict[str, Any]
+_BATCH = Field(min_length=1, max_length=MAX_PROMPTS, fail_fast=True)
+TextPrompts = str | Annotated[list[str], _BATCH]
+IdPrompts = Annotated[TokenIds, Field(min_length=1)] | Annotated[list[TokenIds], _BATCH]
+Prompts = TextPrompts | IdPrompts
+
+
+def as_prompts(given: Any, param: str) -> list[str | list[int]]:
+    """A value of type `Prompts` as a list of prompts."""
+    prompts: list[str | list[int]] = [given] if isinstance(given, str) or isinstance(given[0], int) else given
+    if not all(prompts):
+        raise BadRequest("empty_prompt", f"`{param}` is empty, or has an empty item.", param=param)
+    return prompts
+
+
+def as_stops(given: str | list[str] | None) -> list[str]:
+    return [given] if isinstance(given, str) else given or []
+
+
+def schema_constraint(schema: str | Mapping[str, Any], param: str, *, strict: bool = False) -> Constraint:
+    return Constraint("json_schema", schema if isinstance(schema, str) else to_json(schema).decode(), param, strict)
+
+
+def unsupported_content(kind: str, param: str) -> BadRequest:
+    message = f"This gateway takes text only, and `{param}` is of type {kind[:40]!r}."
+    return BadRequest("unsupported_content", message, param=param)

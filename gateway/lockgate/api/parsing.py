@@ -1,0 +1,58 @@
+"""From a request's bytes to its type, or to an error that names the field."""
+
+import codecs
+import re
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from lockgate.errors import BadRequest
+
+Parsed = TypeVar("Parsed", bound=BaseModel)
+
+_CODES = {
+    "missing": "missing_required_parameter",
+    "greater_than": "value_out_of_range",
+    "greater_than_equal": "value_out_of_range",
+    "less_than": "value_out_of_range",
+    "less_than_equal": "value_out_of_range",
+    "finite_number": "value_out_of_range",
+    "too_short": "empty_value",
+    "string_too_short": "empty_value",
+    "too_long": "too_many_items",
+    "string_too_long": "string_too_long",
+}
+# Pydantic puts the names of a union's members in an error's path. These look like fields; the rest do not.
+_FIELD = re.compile(r"(?!(str|int|float|bool|none|dict|list)$)[a-z_][a-z0-9_]{0,63}")
+
+
+def parse(kind: type[Parsed], body: bytes | str) -> Parsed:
+    try:
+        return kind.model_validate_json(body.removeprefix(codecs.BOM_UTF8) if isinstance(body, bytes) else body)
+    except ValidationError as error:
+        raise explain(error) from None
+
+
+def explain(error: ValidationError) -> BadRequest:
+    errors = error.errors(include_url=False, include_input=False)
+    field = errors[0]["loc"][:1]
+    # Of a union's members, the one that got furthest is the one that was meant.
+    details = max(
+        (each for each in errors if each["loc"][:1] == field), key=lambda each: (len(_path(each)), not _is_type(each))
+    )
+    if details["type"] == "json_invalid":
+        return BadRequest("invalid_json", f"The body is not JSON in UTF-8: {details['ctx']['error']}.")
+    param = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in _path(details)).lstrip(".")
+    if not param:
+        return BadRequest("invalid_type", "The body must be a JSON object.")
+    code = _CODES.get(details["type"], "invalid_type" if _is_type(details) else "invalid_value")
+    return BadRequest(code, f"`{param}`: {details['msg'].removeprefix('Value error, ')[:300]}.", param=param)
+
+
+def _path(details: ErrorDetails) -> list[int | str]:
+    return [step for step in details["loc"] if isinstance(step, int) or _FIELD.fullmatch(step)]
+
+
+def _is_type(details: ErrorDetails) -> bool:
+    return details["type"].endswith(("_type", "_parsing"))

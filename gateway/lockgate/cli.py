@@ -1,0 +1,94 @@
+"""The `lockgate` command."""
+
+import argparse
+import ipaddress
+import os
+import socket
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+
+import uvloop
+
+from lockgate.server.logs import start_logging
+from lockgate.server.serve import BACKLOG, Settings, serve
+from lockgate.server.tables import BadTable, follow_file, follow_secret, read_config, validate_table
+from lockgate.table import RouteTable, key_digest
+from lockgate.tracing import start_tracing
+
+_KEYS = "With --model, LOCKGATE_API_KEY is the key that clients must send, and LOCKGATE_ENGINE_KEY the engines' key."
+
+
+def main() -> None:
+    root = argparse.ArgumentParser(prog="lockgate", description="A gateway for SGLang.")
+    root.add_argument("--version", action="version", version=version("lockgate"))
+    parser = root.add_subparsers(required=True, metavar="serve").add_parser("serve", help="run a gateway", epilog=_KEYS)
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("--model", metavar="NAME", help="the name that clients ask for")
+    source.add_argument("--config", metavar="FILE", type=Path, help="a YAML file of models, reread when it changes")
+    source.add_argument("--route-secret", metavar="NAMESPACE/NAME", help="the operator's route table, in a pod")
+    parser.add_argument("--backend", metavar="URL", action="append", help="an SGLang engine; repeat it for replicas")
+    parser.add_argument("--tokenizer", metavar="HUB_ID_OR_DIR", help="default: the one that the engine names")
+    parser.add_argument("--task", choices=["generate", "embed"], help="default: generate")
+    parser.add_argument("--allow-anonymous", action="store_true", help="ask for no key, on any address")
+    parser.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
+    parser.add_argument("--port", type=int, default=8000, help="default: %(default)s")
+    parser.add_argument("--admin-port", type=int, help="for /metrics; default: none")
+    parser.add_argument(
+        "--log-level", choices=["debug", "info", "warning"], default="info", help="debug logs every request"
+    )
+    options = root.parse_args()
+    if bool(options.model) != bool(options.backend):
+        parser.error("--model and --backend go together")
+    if not options.model and (options.tokenizer or options.task or options.allow_anonymous):
+        parser.error("--tokenizer, --task and --allow-anonymous go with --model; a config file has fields for them")
+    if options.route_secret and ("/" not in options.route_secret or "KUBERNETES_SERVICE_HOST" not in os.environ):
+        parser.error("--route-secret takes NAMESPACE/NAME, and works only in a pod")
+    try:
+        settings = _settings(options)
+    except BadTable as error:
+        parser.exit(2, f"lockgate: {error}\n")
+    except (OSError, OverflowError) as error:
+        parser.exit(1, f"lockgate: cannot listen on {options.host}: {error}\n")
+    start_logging(options.log_level)
+    start_tracing()
+    uvloop.run(serve(settings))
+
+
+def _settings(options: argparse.Namespace) -> Settings:
+    table, follow = None, None
+    if options.model:
+        table = _table_from_flags(options)
+    elif options.config:
+        table, follow = read_config(options.config), partial(follow_file, options.config)
+    else:
+        follow = partial(follow_secret, *options.route_secret.split("/", 1))
+    family, _, _, _, address = socket.getaddrinfo(options.host, None, type=socket.SOCK_STREAM)[0]
+    on_loopback = ipaddress.ip_address(address[0]).is_loopback
+    if table and not (on_loopback or table.keys or table.allow_anonymous):
+        fix = (
+            "set LOCKGATE_API_KEY, or pass --allow-anonymous"
+            if options.model
+            else "add `keys`, or `allowAnonymous: true`"
+        )
+        raise BadTable(f"on {options.host}, anyone who can reach the gateway could use it: {fix}")
+
+    def listen(port: int) -> socket.socket:
+        both = family == socket.AF_INET6 and options.host == "::"
+        return socket.create_server((str(address[0]), port), family=family, backlog=BACKLOG, dualstack_ipv6=both)
+
+    admin = None if options.admin_port is None else listen(options.admin_port)
+    return Settings(listen(options.port), admin, on_loopback, table, follow)
+
+
+def _table_from_flags(options: argparse.Namespace) -> RouteTable:
+    backend = {
+        "name": options.model,
+        "replicas": options.backend,
+        "tokenizer": options.tokenizer,
+        "task": options.task or "generate",
+        "engineKey": os.environ.get("LOCKGATE_ENGINE_KEY", "").strip() or None,
+    }
+    key = os.environ.get("LOCKGATE_API_KEY", "").strip()
+    keys = [{"name": "default", "sha256": key_digest(key)}] if key else []
+    return validate_table({"backends": [backend], "keys": keys, "allowAnonymous": options.allow_anonymous})

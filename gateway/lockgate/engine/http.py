@@ -1,0 +1,213 @@
+"""SGLang over HTTP."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from lockgate.engine.connections import Connection, Pool
+from lockgate.engine.inbox import Inbox
+from lockgate.engine.info import read_info
+from lockgate.engine.sse import EventParser
+from lockgate.engine.transport import EngineCall, EngineInfo, EngineRequest, Frame, RawFrame, new_rid
+from lockgate.errors import ReplicaFault, StaleConnection
+from lockgate.table import Limits
+
+CONTROL_SECONDS = 5.0
+
+_encode = msgspec.json.Encoder().encode
+_decode_frames = msgspec.json.Decoder(list[RawFrame]).decode
+
+
+class _WholeBody(Inbox[bytes]):
+    status = 0
+
+    def receive(self, status: int, body: bytes, complete: bool) -> None:
+        self.status = status
+        self.put([body])
+        if complete:
+            self.finish()
+
+
+class _Response:
+    """One HTTP response of a stream."""
+
+    connection: Connection
+
+    def __init__(self, inbox: Inbox[RawFrame], index: int | None) -> None:
+        self.open = True
+        self.fail = inbox.fail
+        self._inbox = inbox
+        self._index = index
+        self._parser = EventParser()
+
+    def receive(self, status: int, body: bytes, complete: bool) -> None:
+        inbox = self._inbox
+        frames: list[RawFrame] = self._parser.feed(body) if status == 200 else [Frame(error={"code": status})]
+        if self._index is not None:
+            for frame in frames:
+                if isinstance(frame, Frame):
+                    frame.index = self._index
+        reader_is_behind = bool(inbox.items)
+        if frames:
+            inbox.put(frames)
+        if complete:
+            self.open = False
+            inbox.finish()
+        elif reader_is_behind:
+            self.connection.transport.pause_reading()
+            inbox.paused.append(self.connection.transport.resume_reading)
+
+    def close(self) -> None:
+        if self.open:
+            self.open = False
+            self.connection.drop(self)
+            self._inbox.finish()
+
+
+class HttpStream:
+    def __init__(self, transport: "HttpTransport", call: EngineCall, inbox: Inbox[RawFrame]) -> None:
+        self.responses: list[_Response] = []
+        self.read = inbox.read
+        self._transport = transport
+        self._call = call
+        self._inbox = inbox
+
+    def abort(self, index: int) -> None:
+        if self._transport.can_abort:
+            self._transport.abort(self._call.requests[index].rid)
+        else:
+            self.responses[index].close()
+
+    def close(self, unfinished: Sequence[int]) -> None:
+        self._inbox.close()
+        for response in self.responses:
+            response.close()
+        # An engine takes seconds to notice a closed connection while the request is in its queue.
+        for index in unfinished:
+            self.abort(index)
+
+
+class HttpTransport:
+    def __init__(self, url: str, key: str | None) -> None:
+        self.can_abort = True
+        """An engine with an admin key lets only its holder abort. There, each candidate has a connection to close."""
+        self._pool = Pool(url, key)
+        self._aborts: set[asyncio.Task[None]] = set()
+
+    @property
+    def last_heard(self) -> float:
+        return self._pool.last_heard
+
+    async def describe(self) -> EngineInfo:
+        server, model = [await self._document(path) for path in (b"GET /server_info", b"GET /model_info")]
+        status, _ = await self._control(b"POST /abort_request", _encode({"rid": new_rid("probe")}))
+        self.can_abort = status == 200
+        return read_info(server, model)
+
+    async def is_ready(self) -> bool:
+        status, _ = await self._control(b"GET /ready")
+        return status == 200
+
+    async def generate(self, call: EngineCall, limits: Limits) -> HttpStream:
+        apart = not self.can_abort and len(call.requests) > 1
+        batches = [[request] for request in call.requests] if apart else [call.requests]
+        inbox: Inbox[RawFrame] = Inbox(limits.first_token_seconds, limits.stall_seconds, len(batches))
+        stream = HttpStream(self, call, inbox)
+        try:
+            for index, batch in enumerate(batches):
+                response = _Response(inbox, index if apart else None)
+                body = _generate_body(call, batch)
+                response.connection = await self._pool.send(b"POST /generate", body, response, limits.connect_seconds)
+                stream.responses.append(response)
+        except BaseException:
+            stream.close(())
+            raise
+        return stream
+
+    async def embed(self, call: EngineCall, dimensions: int | None, limits: Limits) -> Sequence[RawFrame]:
+        body = {
+            "input_ids": [request.ids for request in call.requests],
+            "rid": [request.rid for request in call.requests],
+            "dimensions": dimensions,
+            "lora_path": call.adapter,
+        }
+        request = _encode({name: value for name, value in body.items() if value is not None})
+        status, answer = await self._fetch(b"POST /encode", request, limits.connect_seconds, limits.first_token_seconds)
+        if status != 200:
+            return [Frame(error={"code": status})]
+        try:
+            return _decode_frames(answer)
+        except (ValueError, RecursionError):
+            return [None]
+
+    def abort(self, rid: str) -> None:
+        # A task of its own: the request that asks for it is often being cancelled.
+        task = asyncio.create_task(self._abort(rid))
+        self._aborts.add(task)
+        task.add_done_callback(self._aborts.discard)
+
+    def interrupt(self) -> None:
+        self._pool.interrupt()
+
+    async def close(self) -> None:
+        await asyncio.gather(*self._aborts)
+        self._pool.interrupt()
+
+    async def _abort(self, rid: str) -> None:
+        with suppress(ReplicaFault):
+            await self._control(b"POST /abort_request", _encode({"rid": rid}))
+
+    async def _document(self, line: bytes) -> bytes:
+        status, body = await self._control(line)
+        if status == 401:
+            raise ReplicaFault("engine_refused_key", "The engine refuses the engine key.")
+        if status != 200:
+            raise ReplicaFault("engine_not_sglang", f"The engine answers {line.decode()} with {status}.")
+        return body
+
+    async def _control(self, line: bytes, body: bytes = b"") -> tuple[int, bytes]:
+        try:
+            return await self._fetch(line, body, CONTROL_SECONDS, CONTROL_SECONDS)
+        except StaleConnection:
+            return await self._fetch(line, body, CONTROL_SECONDS, CONTROL_SECONDS)
+
+    async def _fetch(self, line: bytes, body: bytes, connect_seconds: float, seconds: float) -> tuple[int, bytes]:
+        response = _WholeBody(seconds, seconds)
+        connection = None
+        try:
+            connection = await self._pool.send(line, body, response, connect_seconds)
+            pieces = []
+            while more := await response.read():
+                pieces += more
+            return response.status, b"".join(pieces)
+        finally:
+            response.close()
+            if connection:
+                connection.drop(response)
+
+
+def _generate_body(call: EngineCall, requests: Sequence[EngineRequest]) -> bytes:
+    body: dict[str, Any]
+    if len(requests) == 1:
+        request = requests[0]
+        body = {"rid": request.rid, "input_ids": request.ids, "sampling_params": request.params, "stream": True}
+    else:
+        body = {
+            "rid": [request.rid for request in requests],
+            "input_ids": [request.ids for request in requests],
+            "sampling_params": [request.params for request in requests],
+            "stream": True,
+        }
+    if call.logprobs is not None:
+        body["return_logprob"] = True
+        body["top_logprobs_num"] = call.logprobs
+    if call.score_prompt:
+        body["logprob_start_len"] = 0
+    if call.cache_salt:
+        body["cache_salt"] = call.cache_salt
+    if call.adapter:
+        body["lora_path"] = call.adapter
+    return _encode(body)

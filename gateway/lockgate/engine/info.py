@@ -1,0 +1,51 @@
+"""What SGLang's `/server_info` and `/model_info` say about an engine."""
+
+import msgspec
+
+from lockgate.engine.transport import EngineInfo
+from lockgate.errors import ReplicaFault
+
+# SGLang's longest prompt is this far below its window, after any tokens that it reserves for speculation.
+PROMPT_MARGIN = 6
+USUAL_MAX_RUNNING = 256
+
+
+class _Scheduler(msgspec.Struct):
+    effective_max_running_requests_per_dp: int | None = None
+
+
+class _Server(msgspec.Struct):
+    max_req_input_len: int
+    max_total_num_tokens: int
+    incremental_streaming_output: bool = False
+    max_running_requests: int | None = None
+    dp_size: int = 1
+    revision: str | None = None
+    internal_states: list[_Scheduler] = []
+
+
+class _Model(msgspec.Struct):
+    model_path: str
+    tokenizer_path: str | None = None
+    is_generation: bool = True
+    weight_version: str | None = None
+
+
+def read_info(server_info: bytes, model_info: bytes) -> EngineInfo:
+    try:
+        server = msgspec.json.decode(server_info, type=_Server)
+        model = msgspec.json.decode(model_info, type=_Model)
+    except ValueError:
+        raise ReplicaFault("engine_not_sglang", "The engine does not describe itself as SGLang does.") from None
+    effective = sum(state.effective_max_running_requests_per_dp or 0 for state in server.internal_states)
+    return EngineInfo(
+        incremental=server.incremental_streaming_output,
+        embeds=not model.is_generation,
+        max_prompt=server.max_req_input_len,
+        window=server.max_req_input_len + PROMPT_MARGIN,
+        cache_tokens=server.max_total_num_tokens * server.dp_size,
+        max_running=effective or server.max_running_requests or USUAL_MAX_RUNNING,
+        tokenizer=model.tokenizer_path or model.model_path,
+        revision=server.revision,
+        weights=f"{model.model_path}@{server.revision}#{model.weight_version}",
+    )

@@ -1,0 +1,1 @@
+"""One request's work on the engines: its plan, its candidates and its attempts."""

@@ -1,0 +1,100 @@
+"""The gateway's Prometheus metrics. Every label's values come from the route table or from a fixed list."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Protocol
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from lockgate.events import Usage
+from lockgate.table import Report
+
+REGISTRY = CollectorRegistry()
+ProcessCollector(registry=REGISTRY)
+
+_WAITS = (0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
+_GAPS = (0.005, 0.01, 0.02, 0.04, 0.08, 0.15, 0.3, 0.6, 1.5, 5, 15)
+
+REQUESTS = Counter(
+    "lockgate_requests",
+    "Requests by outcome: ok, cancelled, client_error, rate_limited, unavailable or failed",
+    ["api", "model", "outcome"],
+    registry=REGISTRY,
+)
+TERMINALS_REJECTED = Counter(
+    "lockgate_terminals_rejected", "Engine answers that broke a terminal rule", ["backend", "rule"], registry=REGISTRY
+)
+RETRIES = Counter(
+    "lockgate_retries",
+    "Further attempts after a fault: kind is resume (from the tokens so far) or restart",
+    ["backend", "kind"],
+    registry=REGISTRY,
+)
+EJECTIONS = Counter("lockgate_ejections", "Replicas taken out of rotation", ["backend"], registry=REGISTRY)
+TOKENS = Counter(
+    "lockgate_tokens",
+    "Tokens by key: kind is prompt, cached (a part of prompt) or completion",
+    ["backend", "key", "kind"],
+    registry=REGISTRY,
+)
+FIRST_TOKEN = Histogram(
+    "lockgate_time_to_first_token_seconds",
+    "From a request's arrival, queueing included",
+    ["backend"],
+    buckets=_WAITS,
+    registry=REGISTRY,
+)
+TOKEN_GAP = Histogram(
+    "lockgate_token_gap_seconds", "Between two writes of a stream", ["backend"], buckets=_GAPS, registry=REGISTRY
+)
+QUEUE_WAIT = Histogram(
+    "lockgate_queue_wait_seconds", "Of requests that had to wait", ["backend"], buckets=_WAITS, registry=REGISTRY
+)
+TABLE_AGE = Gauge(
+    "lockgate_route_table_age_seconds", "Since the route table was last known to be current", registry=REGISTRY
+)
+TABLES_REJECTED = Counter("lockgate_route_tables_rejected", "Route tables that could not be read", registry=REGISTRY)
+
+
+# Finding a labelled series costs more than updating it.
+@lru_cache(maxsize=4096)
+def request_counter(api: str, model: str, outcome: str) -> Counter:
+    return REQUESTS.labels(api, model, outcome)
+
+
+@lru_cache(maxsize=4096)
+def _token_counters(backend: str, key: str) -> list[Counter]:
+    return [TOKENS.labels(backend, key, kind) for kind in ("prompt", "cached", "completion")]
+
+
+def count_tokens(backend: str, key: str, usage: Usage) -> None:
+    prompt, cached, completion = _token_counters(backend, key)
+    prompt.inc(usage.prompt_tokens)
+    completion.inc(usage.completion_tokens)
+    if usage.cached_tokens:
+        cached.inc(usage.cached_tokens)
+
+
+class Reporter(Protocol):
+    def report(self) -> Report: ...
+
+
+class FleetCollector(Collector):
+    """Gauges that are read when they are scraped, and so cost requests nothing."""
+
+    def __init__(self, fleet: Reporter) -> None:
+        self._fleet = fleet
+
+    def collect(self) -> Iterator[Metric]:
+        running = GaugeMetricFamily("lockgate_running_requests", "Requests that were admitted", labels=["backend"])
+        queued = GaugeMetricFamily("lockgate_queued_requests", "Requests that wait or are held", labels=["backend"])
+        replicas = GaugeMetricFamily("lockgate_replicas", "Replicas by state", labels=["backend", "state"])
+        for name, backend in self._fleet.report().backends.items():
+            running.add_metric([name], backend.running)
+            queued.add_metric([name], backend.queued)
+            states = [replica.state for replica in backend.replicas.values()]
+            for state in ("checking", "ready", "failed"):
+                replicas.add_metric([name, state], states.count(state))
+        yield from (running, queued, replicas)

@@ -1,0 +1,78 @@
+"""One engine, as this gateway knows it."""
+
+import asyncio
+import time
+from typing import Literal
+
+from lockgate.engine.transport import EngineInfo, Transport
+from lockgate.prompt.model import Model
+from lockgate.table import ReplicaReport
+
+
+class Replica:
+    # Known once it has been ready.
+    info: EngineInfo
+    model: Model
+    weights: str
+    """A generation continues only on a replica with the same model and weights."""
+
+    def __init__(self, name: str, url: str, transport: Transport) -> None:
+        self.name = name
+        self.url = url
+        self.transport = transport
+        self.adapters: frozenset[str] = frozenset()
+        self.state: Literal["checking", "ready", "failed"] = "checking"
+        self.reason: str | None = None
+        self.message: str | None = None
+        self.ejected = asyncio.Event()
+        self.retired = False
+        """It has left the route table, and only finishes what it has."""
+        self.ready_since = 0.0
+        """On `time.monotonic`."""
+        self.vector_width: int | None = None
+        self.capacity = 0
+        self.running = 0
+        """Candidates that this gateway has on it."""
+        self.remote_running = 0
+        """Those that other gateways have on it."""
+        self.queued_prefill = 0
+        """Prompt tokens of requests that have had no first token."""
+        self.token_seconds: float | None = None
+        """The recent time between a stream's tokens."""
+
+    def mark_ready(self) -> None:
+        self.state, self.reason, self.message = "ready", None, None
+        self.ready_since = time.monotonic()
+        self.ejected.clear()
+
+    def mark_failed(self, reason: str, message: str) -> None:
+        self.state, self.reason, self.message = "failed", reason, message
+        self.ejected.set()
+
+    def observe_pace(self, seconds: float, tokens: int) -> None:
+        pace = seconds / tokens
+        self.token_seconds = pace if self.token_seconds is None else 0.95 * self.token_seconds + 0.05 * pace
+
+    def report(self) -> ReplicaReport:
+        return ReplicaReport(state=self.state, reason=self.reason, message=self.message, running=self.running)
+
+
+class Lease:
+    """One attempt's share of a replica's load. It is released exactly once."""
+
+    __slots__ = ("_prefill", "_width", "replica")
+
+    def __init__(self, replica: Replica, width: int, prefill: int) -> None:
+        self.replica = replica
+        self._width = width
+        self._prefill = prefill
+        replica.running += width
+        replica.queued_prefill += prefill
+
+    def first_token(self) -> None:
+        self.replica.queued_prefill -= self._prefill
+        self._prefill = 0
+
+    def release(self) -> None:
+        self.first_token()
+        self.replica.running -= self._width

@@ -1,0 +1,1 @@
+"""The process: sockets, routes, the route table's sources, and shutdown."""

@@ -1,0 +1,39 @@
+"""The admin port: metrics, and the report that the operator long-polls."""
+
+import secrets
+from typing import Annotated
+
+from fastapi import Depends, FastAPI, HTTPException, Query, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.requests import HTTPConnection
+
+from lockgate import metrics
+from lockgate.api.callers import key_of
+from lockgate.routing.fleet import Fleet
+from lockgate.server.lifecycle import Lifecycle, health_routes
+from lockgate.table import Report
+
+MAX_WAIT_SECONDS = 60
+
+
+def admin_app(fleet: Fleet, lifecycle: Lifecycle) -> FastAPI:
+    app = FastAPI(openapi_url=None)
+    app.include_router(health_routes(lifecycle))
+    metrics.REGISTRY.register(metrics.FleetCollector(fleet))
+
+    async def require_admin(connection: HTTPConnection) -> None:
+        given, expected = key_of(dict(connection.scope["headers"])), fleet.table.admin_key
+        if not given or not expected or not secrets.compare_digest(given.encode(), expected.encode()):
+            raise HTTPException(401, "This route needs the route table's admin key.")
+
+    @app.get("/metrics")
+    async def scrape() -> Response:
+        return Response(generate_latest(metrics.REGISTRY), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/report", dependencies=[Depends(require_admin)])
+    async def report(after: int = -1, wait: Annotated[float, Query(ge=0, le=MAX_WAIT_SECONDS)] = 0) -> Report:
+        if after == fleet.news.serial:
+            await fleet.news.wait(wait)
+        return fleet.report()
+
+    return app

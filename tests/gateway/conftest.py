@@ -1,0 +1,47 @@
+"""One gateway process serves the whole tier. Each test gives it a table of its own."""
+
+from contextlib import ExitStack
+
+import pytest
+
+from tests.support.gateway import Gateway, backend
+from tests.support.models import GRANITE, SMOL, model_folder
+from tests.support.scripted_engine import ScriptedEngine
+from tests.support.waiting import wait_until
+
+
+@pytest.fixture(scope="session")
+def gateway_process():
+    with Gateway("--log-level", "debug") as gateway:
+        yield gateway
+
+
+@pytest.fixture
+def gateway(gateway_process):
+    """However a test's requests end, they leave no load behind and no traceback in the log."""
+    logged = len(gateway_process.process.output)
+    yield gateway_process
+    wait_until(gateway_process.is_idle, "all load counters to be zero", interval=0.005)
+    assert '"exc_info"' not in (log := gateway_process.process.output[logged:]), log
+
+
+@pytest.fixture
+def new_engine():
+    with ExitStack() as stack:
+        yield lambda model=SMOL, **options: stack.enter_context(ScriptedEngine(model_folder(model), **options))
+
+
+@pytest.fixture
+def engine(gateway, new_engine):
+    """The only replica of "m", which is SmolLM2."""
+    engine = new_engine()
+    gateway.serve(backend(engine))
+    return engine
+
+
+@pytest.fixture
+def granite(gateway, new_engine):
+    """The only replica of "m", which is Granite and calls tools in the Hermes format."""
+    engine = new_engine(GRANITE, context_length=32768)
+    gateway.serve(backend(engine))
+    return engine
