@@ -1,0 +1,70 @@
+{{- define "lockgate.name" -}}
+{{ .Release.Name | trunc 50 | trimSuffix "-" }}-operator
+{{- end }}
+
+{{- define "lockgate.image" -}}
+{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end }}
+
+{{- define "lockgate.selector" -}}
+app.kubernetes.io/name: lockgate-operator
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "lockgate.labels" -}}
+{{ include "lockgate.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{- define "lockgate.settings" -}}
+namespaces: {{ toJson .Values.namespaces }}
+allowPrivilegedPodTemplates: {{ .Values.allowPrivilegedPodTemplates }}
+engine: {{- toYaml .Values.engine | nindent 2 }}
+gateway:
+  image: {{ include "lockgate.image" . | quote }}
+  imagePullPolicy: {{ .Values.image.pullPolicy }}
+  podTemplate: {{- toYaml .Values.gateway.podTemplate | nindent 4 }}
+networkPolicy:
+  enabled: {{ .Values.networkPolicy.enabled }}
+  allowFrom:
+    - namespaceSelector:
+        matchLabels: {kubernetes.io/metadata.name: {{ .Release.Namespace | quote }}}
+      podSelector:
+        matchLabels: {{- include "lockgate.selector" . | nindent 10 }}
+    {{- range .Values.networkPolicy.metricsFrom }}
+    - {{ toJson . }}
+    {{- end }}
+{{- end }}
+
+{{- define "lockgate.rules" -}}
+- apiGroups: [lockgate.dev]
+  resources: [modelbackends, gateways]
+  verbs: [list, watch]
+- apiGroups: [lockgate.dev]
+  resources: [modelbackends/status, gateways/status]
+  verbs: [patch]
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [get, create, patch, delete]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list, watch, patch, delete]
+- apiGroups: [""]
+  resources: [pods/status]
+  verbs: [patch]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+{{- $children := dict
+  "" (list "configmaps" "persistentvolumeclaims" "serviceaccounts" "services")
+  "apps" (list "controllerrevisions" "deployments" "statefulsets")
+  "networking.k8s.io" (list "networkpolicies")
+  "policy" (list "poddisruptionbudgets")
+  "rbac.authorization.k8s.io" (list "roles" "rolebindings") }}
+{{- range $group, $resources := $children }}
+- apiGroups: [{{ quote $group }}]
+  resources: {{ toJson $resources }}
+  verbs: [get, list, watch, create, patch, delete]
+{{- end }}
+{{- end }}

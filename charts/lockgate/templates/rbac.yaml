@@ -1,0 +1,49 @@
+{{- $account := include "lockgate.name" . }}
+{{- $role := printf "%s-%s" $account .Release.Namespace }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $account }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "lockgate.labels" . | nindent 4 }}
+{{- range $namespace := .Values.namespaces | default (list "") }}
+{{- $kind := ternary "ClusterRole" "Role" (empty $namespace) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  name: {{ $role }}
+  {{- with $namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{- include "lockgate.labels" $ | nindent 4 }}
+rules: {{- include "lockgate.rules" $ | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: {{ $role }}
+  {{- with $namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{- include "lockgate.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $role }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $account }}, namespace: {{ $.Release.Namespace | quote }}}
+{{- end }}
+{{- if and .Values.rbac.aggregate .Values.crds.install }}
+{{- range $builtIn, $verbs := dict "view" (list "get" "list" "watch") "edit" (list "create" "update" "patch" "delete" "deletecollection") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $role }}-{{ $builtIn }}
+  labels:
+    {{- include "lockgate.labels" $ | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-{{ $builtIn }}: "true"
+rules:
+  - apiGroups: [lockgate.dev]
+    resources: [modelbackends, modelbackends/scale, gateways, gateways/scale]
+    verbs: {{ toJson $verbs }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,65 @@
+# The image of the operator and of gateways. Build it from the Dockerfile and push it to your registry.
+image:
+  repository: lockgate
+  tag: "" # the chart's appVersion
+  pullPolicy: IfNotPresent
+
+# The namespaces to serve, each with a Role of its own. Empty means all of them, with a ClusterRole.
+namespaces: []
+
+crds:
+  # Turn this off if you apply crds/ yourself, or if another release has them.
+  install: true
+
+rbac:
+  # Lets holders of the built-in view, edit and admin roles read or change ModelBackends and Gateways.
+  aggregate: true
+
+# Lets every author of a ModelBackend or Gateway give its pods a service account, host access or privilege.
+allowPrivilegedPodTemplates: false
+
+operator:
+  logLevel: info
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 1Gi}
+  imagePullSecrets: []
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  priorityClassName: ""
+  podAnnotations: {}
+
+# A change here reaches a backend at its next rollout. It restarts no engine.
+engine:
+  image: lmsysorg/sglang:v1.0.1
+  cpuImage: lmsysorg/sglang:v1.0.1-xeon # for gpus: 0
+  gpuResource: nvidia.com/gpu
+  # A folder on the nodes for backends with cache.nodeLocal, such as /var/cache/lockgate. Empty forbids them.
+  nodeCachePath: ""
+  # A patch for every engine pod, like spec.podTemplate but trusted. The container is named engine.
+  podTemplate: {}
+
+gateway:
+  # The same for every gateway pod. The container is named gateway.
+  podTemplate: {}
+
+networkPolicy:
+  enabled: true
+  # Who may reach the metrics ports of engines and gateways. Everything else on those ports needs a key.
+  metricsFrom:
+    - namespaceSelector: {}
+      podSelector:
+        matchLabels: {app.kubernetes.io/name: prometheus}
+
+monitoring:
+  podMonitors: false # needs the Prometheus Operator
+  alerts: false # likewise
+  dashboard: false # a ConfigMap for Grafana's dashboard sidecar
+  # Labels by which your Prometheus selects PodMonitors and rules.
+  labels: {}
+
+# Resources to make with the release, by name: {qwen: {spec: {model: Qwen/Qwen3-8B}}}. Each may also have a
+# namespace and labels. Uninstalling leaves them.
+models: {}
+gateways: {}

@@ -1,0 +1,16 @@
+# One replica on two nodes of eight GPUs each, tensor-parallel over all sixteen.
+# On a slower network, set pipelineStages: 2, which keeps tensor parallelism within each node.
+apiVersion: lockgate.dev/v1alpha1
+kind: ModelBackend
+metadata: {name: deepseek}
+spec:
+  model: deepseek-ai/DeepSeek-V3.1
+  nodes: 2
+  gpus: 8
+  cache: {size: 1Ti}
+  startupSeconds: 7200
+  args: [--trust-remote-code]
+  resources:
+    requests: {cpu: 32, memory: 512Gi}
+    # The name of the network device is your device plugin's.
+    limits: {rdma/ib: 1}

@@ -1,0 +1,1 @@
+"""Keeps each ModelBackend running: scaling, rollouts, adapters and status."""

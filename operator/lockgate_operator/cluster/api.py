@@ -1,0 +1,139 @@
+"""The few calls that the operator makes, on plain dictionaries."""
+
+import json
+import os
+from typing import Any, NamedTuple, Self
+
+from kubernetes.aio import client, config
+
+from lockgate_operator import metrics
+from lockgate_operator.resources.base import API_VERSION, Json
+
+FIELD_MANAGER = "lockgate-operator"
+TIMEOUT_SECONDS = 20.0
+
+
+class Kind(NamedTuple):
+    api_version: str
+    plural: str
+
+
+RESOURCE_KINDS = {"ModelBackend": Kind(API_VERSION, "modelbackends"), "Gateway": Kind(API_VERSION, "gateways")}
+CHILD_KINDS = {
+    "ConfigMap": Kind("v1", "configmaps"),
+    "ControllerRevision": Kind("apps/v1", "controllerrevisions"),
+    "Deployment": Kind("apps/v1", "deployments"),
+    "NetworkPolicy": Kind("networking.k8s.io/v1", "networkpolicies"),
+    "PersistentVolumeClaim": Kind("v1", "persistentvolumeclaims"),
+    "PodDisruptionBudget": Kind("policy/v1", "poddisruptionbudgets"),
+    "Role": Kind("rbac.authorization.k8s.io/v1", "roles"),
+    "RoleBinding": Kind("rbac.authorization.k8s.io/v1", "rolebindings"),
+    "Service": Kind("v1", "services"),
+    "ServiceAccount": Kind("v1", "serviceaccounts"),
+    "StatefulSet": Kind("apps/v1", "statefulsets"),
+}
+WATCHED_KINDS = RESOURCE_KINDS | CHILD_KINDS | {"Pod": Kind("v1", "pods")}
+KINDS = WATCHED_KINDS | {"Secret": Kind("v1", "secrets"), "Event": Kind("v1", "events")}
+
+
+class Ref(NamedTuple):
+    kind: str
+    namespace: str
+    name: str = ""
+
+    @classmethod
+    def of(cls, body: Json) -> Self:
+        return cls(body["kind"], body["metadata"]["namespace"], body["metadata"]["name"])
+
+    @property
+    def log_fields(self) -> dict[str, str]:
+        return {"kind": self.kind, "namespace": self.namespace, "object": self.name}
+
+    @property
+    def path(self) -> str:
+        version, plural = KINDS[self.kind]
+        parts = ["apis" if "/" in version else "api", version]
+        parts += ["namespaces", self.namespace] if self.namespace else []
+        return "/" + "/".join([*parts, plural, self.name]).rstrip("/")
+
+
+class ApiError(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+    @property
+    def is_rejection(self) -> bool:
+        """Whether the object is at fault. Server-side apply answers 500 to a field that it does not know."""
+        return self.status in (400, 403, 413, 422) or "failed to create typed patch" in str(self)
+
+
+async def connect() -> client.ApiClient:
+    if "KUBERNETES_SERVICE_HOST" in os.environ:
+        config.load_incluster_config()  # type: ignore[no-untyped-call]
+    else:
+        await config.load_kube_config()
+    return client.ApiClient()
+
+
+class Api:
+    def __init__(self, connection: client.ApiClient) -> None:
+        self._connection = connection
+
+    async def _call(
+        self, method: str, path: str, body: Json | None = None, *, media: str = "json", **query: str
+    ) -> Json:
+        _, url, headers, *_ = await self._connection.param_serialize(
+            method,
+            path,
+            query_params=list(query.items()),
+            header_params={"Content-Type": f"application/{media}"},
+            auth_settings=["BearerToken"],
+        )
+        metrics.API_REQUESTS.labels(method).inc()
+        response: Any = await self._connection.call_api(method, url, headers, body, _request_timeout=TIMEOUT_SECONDS)
+        content = await response.read()
+        if response.status >= 400:
+            is_status = response.headers.get("Content-Type") == "application/json"
+            raise ApiError(response.status, json.loads(content)["message"] if is_status else response.reason)
+        answer: Json = json.loads(content)
+        return answer
+
+    async def _call_if_present(
+        self, method: str, path: str, body: Json | None = None, *, media: str = "json"
+    ) -> Json | None:
+        try:
+            return await self._call(method, path, body, media=media)
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def get(self, ref: Ref) -> Json | None:
+        return await self._call_if_present("GET", ref.path)
+
+    async def list(self, kind: str, namespace: str, selector: str) -> Json:
+        return await self._call("GET", Ref(kind, namespace).path, labelSelector=selector)
+
+    async def create(self, body: Json) -> Json:
+        return await self._call("POST", Ref(body["kind"], body["metadata"]["namespace"]).path, body)
+
+    async def apply(self, body: Json) -> Json:
+        path = Ref.of(body).path
+        return await self._call("PATCH", path, body, media="apply-patch+yaml", fieldManager=FIELD_MANAGER, force="true")
+
+    async def patch(self, target: Json, changes: Json) -> Json | None:
+        """Changes the status or the metadata of this very object, never of a later one with its name."""
+        ref = Ref.of(target)
+        body = changes | {"metadata": changes.get("metadata", {}) | {"uid": target["metadata"]["uid"]}}
+        # A strategic merge leaves the kubelet's conditions alone. Custom resources do not have it.
+        media = "merge-patch+json" if ref.kind in RESOURCE_KINDS else "strategic-merge-patch+json"
+        return await self._call_if_present("PATCH", ref.path + "/status" * ("status" in changes), body, media=media)
+
+    async def delete(self, target: Json, *, grace_seconds: int | None = None) -> None:
+        options = {
+            "preconditions": {"uid": target["metadata"]["uid"]},
+            "propagationPolicy": "Background",
+            "gracePeriodSeconds": grace_seconds,
+        }
+        await self._call_if_present("DELETE", Ref.of(target).path, options)

@@ -1,0 +1,1 @@
+"""Keeps each Gateway running and its route table true."""

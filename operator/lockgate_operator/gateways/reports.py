@@ -1,0 +1,122 @@
+"""Follows every gateway pod's report: which replicas passed its check, and how many requests it has."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import httpx
+from pydantic import ValidationError
+
+from lockgate.table import BackendReport, ReplicaReport, Report
+from lockgate_operator.cluster import pods
+from lockgate_operator.cluster.api import Ref
+from lockgate_operator.cluster.store import Store, ref_of
+from lockgate_operator.manifests import meta
+from lockgate_operator.resources.backend import ModelBackend
+from lockgate_operator.resources.gateway import Gateway
+
+log = logging.getLogger(__name__)
+# A gateway answers sooner when a replica's state changes or requests begin to queue.
+WAIT_SECONDS = 2
+TIMEOUT = httpx.Timeout(WAIT_SECONDS + 5, connect=2)
+RETRY_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Sightings:
+    """What the gateways say about one backend."""
+
+    gateways: Sequence[str]
+    """The Gateways that select it."""
+    reports: Sequence[BackendReport]
+    complete: bool
+    """Every pod that may have requests for it was heard from."""
+
+    @property
+    def demand(self) -> int:
+        return sum(max(report.running + report.queued, report.peak) for report in self.reports)
+
+    def of_replica(self, name: str) -> list[ReplicaReport]:
+        return [report.replicas[name] for report in self.reports if name in report.replicas]
+
+
+class _Follower:
+    def __init__(self, http: httpx.AsyncClient, url: str, key: str, on_change: Callable[[str], None]) -> None:
+        self.url, self.key = url, key
+        self.report: Report | None = None
+        self._on_change = on_change
+        self._task = asyncio.create_task(self._follow(http))
+
+    def stop(self) -> None:
+        self._task.cancel()
+        self._update(None)
+
+    async def _follow(self, http: httpx.AsyncClient) -> None:
+        while True:
+            query = {"after": self.report.serial, "wait": WAIT_SECONDS} if self.report else {"after": -1, "wait": 0}
+            headers = {"Authorization": f"Bearer {self.key}"}
+            try:
+                response = await http.get(f"{self.url}/report", params=query, headers=headers, timeout=TIMEOUT)
+                self._update(Report.model_validate_json(response.raise_for_status().content, extra="ignore"))
+            except (httpx.HTTPError, ValidationError) as error:
+                if self.report:
+                    log.warning(
+                        "A gateway pod stopped reporting", extra={"url": self.url, "error": type(error).__name__}
+                    )
+                self._update(None)
+                await asyncio.sleep(RETRY_SECONDS)
+
+    def _update(self, report: Report | None) -> None:
+        before, after = (each.backends if each else {} for each in (self.report, report))
+        self.report = report
+        for name in before.keys() | after.keys():
+            if before.get(name) != after.get(name):
+                self._on_change(name)
+
+
+class Reports:
+    def __init__(self, http: httpx.AsyncClient, store: Store, on_change: Callable[[Ref], None]) -> None:
+        self._http = http
+        self._store = store
+        self._on_change = on_change
+        self._followers: dict[Ref, dict[str, _Follower]] = {}
+
+    def follow(self, gateway: Gateway, admin_key: str) -> None:
+        """Follows exactly the Gateway's pods that have an address. Stopping pods count: they still have requests."""
+        addressed = [pod for pod in self._store.pods(gateway) if "podIP" in pod["status"]]
+        urls = {pod["metadata"]["uid"]: meta.pod_url(pod, meta.ADMIN_PORT) for pod in addressed}
+        followers = self._followers.setdefault(ref_of(gateway), {})
+        for uid, follower in list(followers.items()):
+            if (follower.url, follower.key) != (urls.get(uid), admin_key):
+                followers.pop(uid).stop()
+
+        def changed(backend: str) -> None:
+            self._on_change(Ref("ModelBackend", gateway.namespace, backend))
+
+        for uid in urls.keys() - followers.keys():
+            followers[uid] = _Follower(self._http, urls[uid], admin_key, changed)
+
+    def forget(self, gateway: Ref) -> None:
+        for follower in self._followers.pop(gateway, {}).values():
+            follower.stop()
+
+    def about(self, backend: ModelBackend) -> Sightings:
+        gateways = self._store.resources(Gateway, backend.namespace)
+        selecting = [gateway for gateway in gateways if gateway.selects(backend.metadata.labels)]
+        reports: list[BackendReport] = []
+        complete = True
+        for gateway in selecting:
+            heard = {
+                uid: follower.report.backends[backend.name]
+                for uid, follower in self._followers.get(ref_of(gateway), {}).items()
+                if follower.report and backend.name in follower.report.backends
+            }
+            expected = {
+                pod["metadata"]["uid"]
+                for pod in self._store.pods(gateway)
+                if pods.holds(pod, "Ready") and not pods.is_stopping(pod)
+            }
+            complete &= expected <= heard.keys() and (bool(heard) or gateway.spec.replicas == 0)
+            reports += heard.values()
+        return Sightings([gateway.name for gateway in selecting], reports, complete)

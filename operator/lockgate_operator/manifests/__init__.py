@@ -1,0 +1,1 @@
+"""Pure functions from a resource to the objects that it owns."""

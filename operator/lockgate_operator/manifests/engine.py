@@ -1,0 +1,172 @@
+"""The pod that runs SGLang."""
+
+from lockgate_operator.manifests import meta
+from lockgate_operator.manifests.patch import Refused
+from lockgate_operator.manifests.pod import from_field, from_secret, pod_template, probe
+from lockgate_operator.resources.backend import VOLUME_PATH, BackendSpec, ModelBackend
+from lockgate_operator.resources.base import Json
+from lockgate_operator.settings import EngineSettings, Settings
+
+CONTAINER = "engine"
+ENGINE_KEY = "engine-key"
+ADMIN_KEY = "admin-key"
+LAUNCHER_FOLDER = "/opt/lockgate"
+RENDEZVOUS_PORT = 20000
+STARTUP_PROBE_SECONDS = 2
+
+
+def keys_secret_name(backend: ModelBackend) -> str:
+    return f"{backend.name}-engine-keys"
+
+
+def cache_claim_name(backend: ModelBackend) -> str:
+    return f"{backend.name}-cache"
+
+
+def _literal(text: str) -> str:
+    """The kubelet expands `$(NAME)` in arguments, and reads `$$` as one dollar sign."""
+    return text.replace("$", "$$")
+
+
+def _cpu_defaults(spec: BackendSpec) -> list[str]:
+    flags = [
+        "--device=cpu",
+        "--attention-backend=torch_native",
+        "--disable-overlap-schedule",
+        "--sleep-on-idle",
+        # Left alone, SGLang sizes its cache from the memory of the whole node.
+        f"--max-total-tokens={max(spec.context_length or 0, 16384)}",
+    ]
+    return flags + (["--lora-backend=torch_native"] if spec.lora else [])
+
+
+def engine_flags(backend: ModelBackend) -> list[str]:
+    """Defaults come before `spec.args`, and what the operator relies on comes after, since the last one wins."""
+    spec = backend.spec
+    flags = [f"--model-path={_literal(spec.model)}"]
+    if spec.gpus == 0:
+        flags += _cpu_defaults(spec)
+    flags += [_literal(arg) for arg in spec.args]
+    flags += [
+        f"--served-model-name={backend.name}",
+        "--host=0.0.0.0",
+        f"--port={meta.ENGINE_PORT}",
+        f"--tp-size={spec.ranks // spec.pipeline_stages}",
+        "--incremental-streaming-output",
+        "--enable-metrics",
+        "--no-allow-local-media-files",
+    ]
+    if spec.revision:
+        flags.append(f"--revision={_literal(spec.revision)}")
+    if spec.pipeline_stages > 1:
+        flags.append(f"--pp-size={spec.pipeline_stages}")
+    if spec.context_length:
+        flags.append(f"--context-length={spec.context_length}")
+    if spec.task == "embed":
+        flags.append("--is-embedding")
+    if spec.nodes > 1:
+        flags += [
+            f"--nnodes={spec.nodes}",
+            "--node-rank=$(LOCKGATE_RANK)",
+            f"--dist-init-addr=$(LOCKGATE_GROUP)-0.$(LOCKGATE_GROUP):{RENDEZVOUS_PORT}",
+        ]
+    if spec.lora:
+        flags += ["--enable-lora", f"--max-lora-rank={spec.lora.max_rank}"]
+        flags += ["--lora-target-modules", *spec.lora.target_modules]
+    return flags
+
+
+def _environment(backend: ModelBackend) -> list[Json]:
+    spec = backend.spec
+    variables = [
+        from_secret("LOCKGATE_ENGINE_KEY", keys_secret_name(backend), ENGINE_KEY),
+        {"name": "LOCKGATE_FILES_PORT", "value": str(meta.FILES_PORT)},
+        from_field("SGLANG_HOST_IP", "status.podIP"),
+        {"name": "HF_HOME", "value": "/cache"},
+        # By default /health generates a token, which a busy engine may be too slow for.
+        {"name": "SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION", "value": "0"},
+    ]
+    if spec.token_secret:
+        variables.append(from_secret("HF_TOKEN", spec.token_secret.name, spec.token_secret.key))
+    if spec.lora:
+        variables.append(from_secret("SGLANG_ADMIN_API_KEY", keys_secret_name(backend), ADMIN_KEY))
+    if spec.gpus == 0:
+        variables.append({"name": "SGLANG_USE_CPU_ENGINE", "value": "1"})
+        # CUDA images would otherwise see every GPU of the node.
+        variables.append({"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"})
+    if spec.nodes > 1:
+        variables.append(from_field("LOCKGATE_RANK", f"metadata.labels['{meta.POD_INDEX}']"))
+        variables.append(from_field("LOCKGATE_GROUP", f"metadata.labels['{meta.REPLICA_GROUP}']"))
+    return variables
+
+
+def _cache_source(backend: ModelBackend, settings: EngineSettings) -> Json:
+    cache = backend.spec.cache
+    if cache is None:
+        return {"emptyDir": {}}
+    if not cache.node_local:
+        return {"persistentVolumeClaim": {"claimName": cache.claim_name or cache_claim_name(backend)}}
+    if not settings.node_cache_path:
+        raise Refused("cache.nodeLocal needs the chart's engine.nodeCachePath; ask an administrator, or use cache.size")
+    return {"hostPath": {"path": f"{settings.node_cache_path}/{backend.namespace}", "type": "DirectoryOrCreate"}}
+
+
+def _resources(spec: BackendSpec, settings: EngineSettings) -> Json:
+    default = {"cpu": str(spec.gpus), "memory": f"{8 * spec.gpus}Gi"} if spec.gpus else {"cpu": "500m", "memory": "2Gi"}
+    resources = spec.resources.manifest() if spec.resources else {"requests": default}
+    if spec.gpus:
+        resources["limits"] = resources.get("limits", {}) | {settings.gpu_resource: str(spec.gpus)}
+    return resources
+
+
+def engine_template(backend: ModelBackend, settings: Settings, *, launcher: str, labels: dict[str, str]) -> Json:
+    """`launcher` names the ConfigMap with the program that starts SGLang."""
+    spec = backend.spec
+    volumes: list[Json] = [
+        {"name": "launcher", "configMap": {"name": launcher}},
+        {"name": "shm", "emptyDir": {"medium": "Memory"}},
+        {"name": "cache", **_cache_source(backend, settings.engine)},
+    ]
+    mounts: list[Json] = [
+        {"name": "launcher", "mountPath": LAUNCHER_FOLDER, "readOnly": True},
+        {"name": "shm", "mountPath": "/dev/shm"},
+        {"name": "cache", "mountPath": "/cache"},
+    ]
+    if spec.volume:
+        claim = {"claimName": spec.volume.claim_name, "readOnly": True}
+        volumes.append({"name": "models", "persistentVolumeClaim": claim})
+        mounts.append({"name": "models", "mountPath": VOLUME_PATH, "readOnly": True})
+    # Ranks above 0 have no /ready.
+    ready = "/ready" if spec.nodes == 1 else "/health"
+    attempts = spec.startup_seconds // STARTUP_PROBE_SECONDS
+    container = {
+        "name": CONTAINER,
+        "image": spec.image or (settings.engine.image if spec.gpus else settings.engine.cpu_image),
+        "command": ["python3", f"{LAUNCHER_FOLDER}/launch.py"],
+        "args": engine_flags(backend),
+        "env": _environment(backend),
+        "ports": [
+            {"name": "engine", "containerPort": meta.ENGINE_PORT},
+            {"name": "files", "containerPort": meta.FILES_PORT},
+        ],
+        "resources": _resources(spec, settings.engine),
+        "volumeMounts": mounts,
+        "startupProbe": probe(ready, "engine", period=STARTUP_PROBE_SECONDS, failures=attempts),
+        "readinessProbe": probe(ready, "engine", period=5, failures=3),
+        "livenessProbe": probe("/health", "engine", period=10, failures=6),
+    }
+    pod: Json = {
+        "containers": [container],
+        "volumes": volumes,
+        "automountServiceAccountToken": False,
+        "readinessGates": [{"conditionType": meta.VERIFIED}],
+    }
+    if spec.gpus:
+        pod["tolerations"] = [{"key": settings.engine.gpu_resource, "operator": "Exists", "effect": "NoSchedule"}]
+    return pod_template(
+        spec,
+        labels,
+        pod,
+        chart_patch=settings.engine.pod_template,
+        allow_privileged=settings.allow_privileged_pod_templates,
+    )

@@ -1,0 +1,121 @@
+"""The objects of a Gateway."""
+
+from lockgate_operator.manifests import meta, network
+from lockgate_operator.manifests.pod import from_field, pod_template, probe
+from lockgate_operator.resources.base import Json
+from lockgate_operator.resources.gateway import Gateway, Service
+from lockgate_operator.settings import Settings
+
+CONTAINER = "gateway"
+_RBAC = "rbac.authorization.k8s.io"
+
+
+def workload_name(gateway: Gateway) -> str:
+    return f"{gateway.name}-gateway"
+
+
+def table_name(gateway: Gateway) -> str:
+    return f"{gateway.name}-routes"
+
+
+def url(gateway: Gateway) -> str:
+    port = (gateway.spec.service or Service()).port
+    return f"http://{gateway.name}.{gateway.namespace}.svc" + ("" if port == 80 else f":{port}")
+
+
+def table_notice(gateway: Gateway, version: str) -> Json:
+    """Gateway pods watch this, and read the table's Secret whenever it changes.
+
+    To let them watch the Secret itself, the operator would need the right to watch every Secret.
+    """
+    return meta.child(gateway, "v1", "ConfigMap", table_name(gateway), data={"secretVersion": version})
+
+
+def _template(gateway: Gateway, settings: Settings) -> Json:
+    spec = gateway.spec
+    container = {
+        "name": CONTAINER,
+        "image": spec.image or settings.gateway.image,
+        "imagePullPolicy": settings.gateway.image_pull_policy,
+        "command": ["lockgate", "serve"],
+        "args": [
+            f"--route-secret={gateway.namespace}/{table_name(gateway)}",
+            "--host=0.0.0.0",
+            f"--port={meta.CLIENT_PORT}",
+            f"--admin-port={meta.ADMIN_PORT}",
+        ],
+        "env": [from_field("POD_IP", "status.podIP")],
+        "ports": [
+            {"name": "http", "containerPort": meta.CLIENT_PORT},
+            {"name": "admin", "containerPort": meta.ADMIN_PORT},
+        ],
+        "resources": spec.resources.manifest() if spec.resources else {"requests": {"cpu": "100m", "memory": "256Mi"}},
+        "securityContext": {"readOnlyRootFilesystem": True, "capabilities": {"drop": ["ALL"]}},
+        "startupProbe": probe("/healthz", "admin", period=1, failures=120),
+        "readinessProbe": probe("/readyz", "admin", period=2, failures=3),
+        "livenessProbe": probe("/healthz", "admin", period=10, failures=6),
+    }
+    spread = {
+        "maxSkew": 1,
+        "topologyKey": "kubernetes.io/hostname",
+        "whenUnsatisfiable": "ScheduleAnyway",
+        "labelSelector": {"matchLabels": meta.owner_label(gateway)},
+    }
+    pod = {
+        "containers": [container],
+        "serviceAccountName": workload_name(gateway),
+        "securityContext": {"runAsNonRoot": True, "runAsUser": 65532, "runAsGroup": 65532},
+        "topologySpreadConstraints": [spread],
+    }
+    return pod_template(
+        spec,
+        meta.labels_of(gateway),
+        pod,
+        chart_patch=settings.gateway.pod_template,
+        allow_privileged=settings.allow_privileged_pod_templates,
+    )
+
+
+def _access(gateway: Gateway) -> list[Json]:
+    name, table = workload_name(gateway), [table_name(gateway)]
+    rules = [
+        {"apiGroups": [""], "resources": ["secrets"], "resourceNames": table, "verbs": ["get"]},
+        {"apiGroups": [""], "resources": ["configmaps"], "resourceNames": table, "verbs": ["list", "watch"]},
+    ]
+    role = {"apiGroup": _RBAC, "kind": "Role", "name": name}
+    account = {"kind": "ServiceAccount", "name": name, "namespace": gateway.namespace}
+    return [
+        meta.child(gateway, "v1", "ServiceAccount", name),
+        meta.child(gateway, f"{_RBAC}/v1", "Role", name, rules=rules),
+        meta.child(gateway, f"{_RBAC}/v1", "RoleBinding", name, roleRef=role, subjects=[account]),
+    ]
+
+
+def gateway_objects(gateway: Gateway, settings: Settings) -> list[Json]:
+    """In the order in which they must be made."""
+    name, selector = workload_name(gateway), meta.owner_label(gateway)
+    service = gateway.spec.service or Service()
+    front = {
+        "type": service.type,
+        "selector": selector,
+        "ports": [{"name": "http", "port": service.port, "targetPort": "http", "protocol": "TCP"}],
+    }
+    pods = {
+        "replicas": gateway.spec.replicas,
+        "selector": {"matchLabels": selector},
+        "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": "100%", "maxUnavailable": 0}},
+        "revisionHistoryLimit": 2,
+        "template": _template(gateway, settings),
+    }
+    budget = {
+        "maxUnavailable": gateway.spec.max_unavailable,
+        "selector": {"matchLabels": selector},
+        "unhealthyPodEvictionPolicy": "AlwaysAllow",
+    }
+    return [
+        *_access(gateway),
+        *([network.gateway_policy(gateway, settings.network_policy)] if settings.network_policy.enabled else []),
+        meta.child(gateway, "apps/v1", "Deployment", name, spec=pods),
+        meta.child(gateway, "v1", "Service", gateway.name, metadata={"annotations": service.annotations}, spec=front),
+        meta.child(gateway, "policy/v1", "PodDisruptionBudget", name, spec=budget),
+    ]

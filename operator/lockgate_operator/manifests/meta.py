@@ -1,0 +1,66 @@
+"""The names, labels and ports by which the operator's objects find each other."""
+
+import hashlib
+import json
+
+from lockgate_operator.resources.base import API_VERSION, GROUP, Json, Resource
+
+MANAGED_BY = {"app.kubernetes.io/managed-by": "lockgate-operator"}
+COMPONENT = "app.kubernetes.io/component"
+BACKEND = f"{GROUP}/backend"
+GATEWAY = f"{GROUP}/gateway"
+REVISION = f"{GROUP}/revision"
+REPLICA_GROUP = f"{GROUP}/group"
+POD_INDEX = "apps.kubernetes.io/pod-index"
+VERIFIED = f"{GROUP}/verified"
+
+ENGINE_PORT = 30000
+FILES_PORT = 30001
+CLIENT_PORT = 8000
+ADMIN_PORT = 9090
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def owner_label(owner: Resource) -> dict[str, str]:
+    return {BACKEND if owner.kind == "ModelBackend" else GATEWAY: owner.name}
+
+
+def labels_of(owner: Resource) -> dict[str, str]:
+    return MANAGED_BY | {COMPONENT: "engine" if owner.kind == "ModelBackend" else "gateway"} | owner_label(owner)
+
+
+def selector_text(labels: dict[str, str]) -> str:
+    return ",".join(f"{key}={value}" for key, value in labels.items())
+
+
+def child(
+    owner: Resource, api_version: str, kind: str, name: str, /, *, metadata: Json | None = None, **body: object
+) -> Json:
+    """An object that Kubernetes deletes together with its owner."""
+    extra = metadata or {}
+    reference = {
+        "apiVersion": API_VERSION,
+        "kind": owner.kind,
+        "name": owner.name,
+        "uid": owner.metadata.uid,
+        "controller": True,
+    }
+    return {
+        "apiVersion": api_version,
+        "kind": kind,
+        "metadata": {
+            "name": name,
+            "namespace": owner.namespace,
+            **extra,
+            "labels": labels_of(owner) | extra.get("labels", {}),
+            **({"ownerReferences": [reference]} if owner.metadata.uid else {}),
+        },
+        **body,
+    }
+
+
+def pod_url(pod: Json, port: int) -> str:
+    return f"http://{pod['status']['podIP']}:{port}"

@@ -1,0 +1,117 @@
+"""Pod template patches: how they merge, and what a resource's author may not ask for."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from lockgate_operator.resources.base import Json, is_reserved_variable
+
+_MERGE_KEYS = {
+    "containers": "name",
+    "initContainers": "name",
+    "env": "name",
+    "volumes": "name",
+    "imagePullSecrets": "name",
+    "volumeMounts": "mountPath",
+    "ports": "containerPort",
+    "readinessGates": "conditionType",
+}
+# The volume types of the restricted Pod Security Standard.
+_PLAIN_VOLUMES = {
+    "configMap",
+    "csi",
+    "downwardAPI",
+    "emptyDir",
+    "ephemeral",
+    "image",
+    "persistentVolumeClaim",
+    "projected",
+    "secret",
+}
+_PRIVILEGED_FIELDS = {
+    "serviceAccount",
+    "serviceAccountName",
+    "serviceAccountToken",
+    "automountServiceAccountToken",
+    "podCertificate",
+    "hostNetwork",
+    "hostPID",
+    "hostIPC",
+    "hostPort",
+    "nodeName",
+    "privileged",
+    "allowPrivilegeEscalation",
+    "procMount",
+    "mountPropagation",
+    "seLinuxOptions",
+    "sysctls",
+    "windowsOptions",
+}
+
+
+class Refused(Exception):
+    """The spec asks for something that the operator will not make. The message says what to change."""
+
+
+def merge(base: Any, patch: Any, field: str = "") -> Any:
+    """Like a strategic merge patch: objects merge, null removes, and lists of named items merge by name."""
+    if isinstance(base, dict) and isinstance(patch, dict):
+        merged = base | {key: merge(base.get(key), value, key) for key, value in patch.items()}
+        return {key: value for key, value in merged.items() if value is not None}
+    if isinstance(base, list) and isinstance(patch, list) and field in _MERGE_KEYS:
+        key = _MERGE_KEYS[field]
+        items = {item[key]: item for item in base}
+        for item in patch:
+            if not isinstance(item, dict) or not isinstance(item.get(key), str | int):
+                raise Refused(f"each item of {field} in podTemplate needs a {key}")
+            # A variable or a volume has one source, so two of them cannot be mixed.
+            items[item[key]] = item if field in ("env", "volumes") else merge(items.get(item[key]), item)
+        return list(items.values())
+    if isinstance(base, dict | list) and patch is not None and type(base) is not type(patch):
+        raise Refused(f"{field} in podTemplate must be {'a list' if isinstance(base, list) else 'an object'}")
+    return patch
+
+
+def _fields(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _fields(item, path)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield (*path, key), item
+            yield from _fields(item, (*path, key))
+
+
+def _is_privileged(path: tuple[str, ...], value: Any) -> bool:
+    match path:
+        case ("metadata", "annotations", name):
+            return "apparmor.security" in name
+        case ("spec", "volumes", source):
+            return source != "name" and source not in _PLAIN_VOLUMES
+        case (*_, "capabilities", "add"):
+            return True
+        case (*_, "seccompProfile" | "appArmorProfile", "type"):
+            return bool(value == "Unconfined")
+        case (*_, "httpGet" | "tcpSocket", "host"):
+            return True
+        case ("spec", *_, name):
+            return name in _PRIVILEGED_FIELDS and value is not False
+        case _:
+            return False
+
+
+def check(patch: Json, container: str, *, allow_privileged: bool) -> None:
+    for path, value in _fields(patch):
+        where = ".".join(("podTemplate", *path))
+        if path[0] not in ("metadata", "spec"):
+            raise Refused(f"{where} is not a field of a pod template; put it under podTemplate.spec")
+        if not allow_privileged and _is_privileged(path, value):
+            raise Refused(
+                f"{where} gives a pod an identity, host access or privilege; remove it, "
+                "or have an administrator set the chart's allowPrivilegedPodTemplates"
+            )
+        if path == ("spec", "containers", "env", "name") and is_reserved_variable(str(value)):
+            raise Refused(f"the operator sets {value}; remove it from podTemplate")
+        if path == ("spec", "containers") and isinstance(value, list):
+            for item in value:
+                if isinstance(item, dict) and item.get("name") == container and {"command", "args"} & item.keys():
+                    raise Refused(f"the operator sets the command and args of the container {container!r}; remove them")

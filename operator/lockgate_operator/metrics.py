@@ -1,0 +1,38 @@
+"""The operator's Prometheus metrics."""
+
+from collections.abc import Callable, Iterable
+
+from prometheus_client import Counter, Gauge, Histogram
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from lockgate_operator.resources.base import Json
+
+RECONCILE_SECONDS = Histogram(
+    "lockgate_operator_reconcile_seconds", "How long a pass over one resource takes", ["kind"]
+)
+RECONCILE_ERRORS = Counter("lockgate_operator_reconcile_errors", "Passes that failed and were repeated", ["kind"])
+API_REQUESTS = Counter("lockgate_operator_api_requests", "Requests to the Kubernetes API, watches aside", ["method"])
+LAST_RESYNC = Gauge("lockgate_operator_last_resync_timestamp_seconds", "When the whole cluster was last listed")
+
+
+class ResourceCollector(Collector):
+    """Reads the resources at each scrape, so that a deleted one leaves no series behind."""
+
+    def __init__(self, resources: Callable[[], Iterable[Json]]) -> None:
+        self._resources = resources
+
+    def collect(self) -> Iterable[GaugeMetricFamily]:
+        identity = ["kind", "resource_namespace", "name"]
+        conditions = GaugeMetricFamily(
+            "lockgate_operator_condition", "1 if the condition holds", labels=[*identity, "condition", "reason"]
+        )
+        replicas = GaugeMetricFamily("lockgate_operator_replicas", "Replicas, by state", labels=[*identity, "state"])
+        for resource in self._resources():
+            who = [resource["kind"], resource["metadata"]["namespace"], resource["metadata"]["name"]]
+            status = resource.get("status", {})
+            for each in status.get("conditions", []):
+                conditions.add_metric([*who, each["type"], each["reason"]], each["status"] == "True")
+            replicas.add_metric([*who, "ready"], status.get("readyReplicas", 0))
+            replicas.add_metric([*who, "desired"], status.get("desiredReplicas", resource["spec"]["replicas"]))
+        return [conditions, replicas]

@@ -1,0 +1,1 @@
+"""ModelBackend and Gateway: the one definition behind the CRDs, the reference and the operator."""

@@ -1,0 +1,238 @@
+"""The ModelBackend resource."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, StringConstraints
+
+from lockgate.table import Task, ToolFormat
+from lockgate_operator.resources.base import (
+    EntryName,
+    ObjectName,
+    Part,
+    PodSettings,
+    Quantity,
+    Resource,
+    Rule,
+    ServedName,
+    ShortName,
+    Status,
+    keyed_by,
+)
+from lockgate_operator.resources.reserved_flags import RESERVED_FLAG_RULES
+
+VOLUME_PATH = "/models"
+DEFAULT_HOLD_SECONDS = 600
+
+HubIdOrPath = Annotated[
+    str, StringConstraints(max_length=512, pattern=r"^(/.*|[A-Za-z0-9][-A-Za-z0-9._]*(/[-A-Za-z0-9._]+)?)$")
+]
+
+
+class TokenSecret(Part):
+    name: ObjectName
+    """The Secret's name."""
+    key: EntryName = "token"
+    """The entry that holds the token."""
+
+
+class Volume(Part):
+    claim_name: ObjectName
+    """The name of a PersistentVolumeClaim."""
+
+
+class Cache(Part):
+    claim_name: ObjectName | None = None
+    """A PersistentVolumeClaim of your own. Several backends may share one."""
+    size: Quantity | None = None
+    """Makes a ReadWriteMany claim of this size, which is deleted with the backend."""
+    storage_class_name: ObjectName | None = None
+    """The StorageClass of the claim that `size` makes."""
+    node_local: bool = False
+    """A folder on each node, shared within the namespace. The chart's `engine.nodeCachePath` must be set."""
+
+    rules = (
+        Rule(
+            "set exactly one of claimName, size and nodeLocal",
+            "[has(self.claimName), has(self.size), self.nodeLocal].exists_one(chosen, chosen)",
+            lambda self: [self.claim_name is not None, self.size is not None, self.node_local].count(True) == 1,
+        ),
+        Rule(
+            "storageClassName applies only to the claim that size makes; set size or remove it",
+            "!has(self.storageClassName) || has(self.size)",
+            lambda self: self.storage_class_name is None or self.size is not None,
+        ),
+    )
+
+
+class Autoscaling(Part):
+    min_replicas: int = Field(default=1, ge=0)
+    """The fewest replicas. With 0, an idle model gives its GPUs back and the next request wakes it."""
+    max_replicas: int = Field(ge=1, le=500)
+    """The most replicas."""
+    target_requests: int = Field(default=32, ge=1)
+    """Running plus queued requests, over all gateways, that call for one replica."""
+    scale_down_seconds: int = Field(default=300, ge=0)
+    """How long demand must stay low before a replica is removed."""
+
+    rules = (
+        Rule(
+            "minReplicas is above maxReplicas; lower the first or raise the second",
+            "self.minReplicas <= self.maxReplicas",
+            lambda self: self.min_replicas <= self.max_replicas,
+        ),
+    )
+
+
+class Rollout(Part):
+    replace_in_place: bool = True
+    """When there is no room for an extra replica, stop an old one first. Without it the rollout waits for room."""
+    surge_wait_seconds: int = Field(default=10, ge=0)
+    """How long to wait for room before replacing in place. Raise it where nodes are added on demand."""
+
+
+class Adapter(Part):
+    name: ServedName
+    """The model name that clients ask for."""
+    source: HubIdOrPath
+    """A Hugging Face id, or the absolute path of a folder in the pod."""
+
+
+class Lora(Part):
+    adapters: list[Adapter] = Field(default=[], max_length=256, json_schema_extra=keyed_by("name"))
+    """Changing this list restarts no engine."""
+    max_rank: int = Field(default=64, ge=1)
+    """The highest rank that an adapter may have."""
+    target_modules: list[Annotated[str, StringConstraints(pattern=r"^[a-z_.]+$")]] = Field(
+        default=["all"], min_length=1
+    )
+    """The modules that adapters may change, such as `q_proj`."""
+
+
+class BackendSpec(PodSettings):
+    model: HubIdOrPath
+    """A Hugging Face id such as `Qwen/Qwen3-8B`, or the absolute path of a folder in the pod."""
+    revision: Annotated[str, StringConstraints(max_length=253, pattern=r"^[^-\s]\S*$")] | None = None
+    """The branch, tag or commit of a hub model. The default is `main`."""
+    token_secret: TokenSecret | None = None
+    """The Secret with a Hugging Face token, for gated and private models."""
+    volume: Volume | None = None
+    """A claim with weights or adapters, mounted read-only at `/models`."""
+    cache: Cache | None = None
+    """Where downloads are kept. Without it, each new pod downloads the weights again."""
+    task: Task = "generate"
+    """Whether the model writes text or embeds it. It cannot be changed."""
+    served_names: list[ServedName] = Field(default=[], max_length=32)
+    """The model names that clients ask for. The default is the resource's name."""
+    weight: int = Field(default=100, ge=0)
+    """Its share of the traffic among backends that serve the same name."""
+    fallback: ShortName | None = None
+    """The ModelBackend that answers while this one has no replica. The Gateway must select both."""
+    gpus: int = Field(default=1, ge=0, le=72)
+    """GPUs for each pod. With 0, SGLang runs on the CPU."""
+    nodes: int = Field(default=1, ge=1, le=64)
+    """Pods for each replica, for a model that is larger than a node. They start, restart and roll together."""
+    pipeline_stages: int = Field(default=1, ge=1)
+    """Pipeline parallelism. A replica's GPUs are split into this many stages, each of them tensor-parallel."""
+    replicas: int = Field(default=1, ge=0, le=500)
+    """Copies of the model. `kubectl scale`, an HPA or KEDA may set it."""
+    autoscaling: Autoscaling | None = None
+    """Has the operator choose the number of replicas from demand, in place of `replicas`."""
+    hold_seconds: int | None = Field(default=None, ge=0)
+    """How long a request waits for the model to wake, load or be replaced. The default is 600, and no wait at
+    `replicas: 0`."""
+    rollout: Rollout | None = None
+    """How engines are replaced on a full cluster."""
+    startup_seconds: int = Field(default=3600, ge=10)
+    """How long downloading and loading may take before the engine is restarted."""
+    context_length: int | None = Field(default=None, ge=16)
+    """The context window in tokens. The default is the model's own."""
+    max_running_requests: int | None = Field(default=None, ge=1)
+    """Generations that a gateway gives one replica at once. The default is the engine's own limit."""
+    chat_template: str | None = Field(default=None, min_length=1, max_length=65536)
+    """Jinja source that replaces the model's chat template. Changing it restarts no engine."""
+    tool_format: ToolFormat | None = None
+    """Replaces the tool call format that is detected from the chat template."""
+    lora: Lora | None = None
+    """Turns LoRA on. Each adapter is served under its own name."""
+    args: list[Annotated[str, StringConstraints(max_length=2048)]] = Field(default=[], max_length=64)
+    """More arguments for `sglang serve`, one to an item. No shell reads them. Flags that the operator sets from
+    other fields are refused."""
+
+    rules = (
+        *RESERVED_FLAG_RULES,
+        Rule(
+            "each item of args is one argument: write --flag=value, or the flag and its value as two items",
+            "self.args.all(a, !a.matches('^--[^=]* '))",
+            lambda self: not any(arg.startswith("--") and " " in arg.partition("=")[0] for arg in self.args),
+        ),
+        Rule(
+            "revision applies only to hub models; remove it",
+            "!has(self.revision) || !self.model.startsWith('/')",
+            lambda self: self.revision is None or not self.model.startswith("/"),
+        ),
+        Rule(
+            f"a model under {VOLUME_PATH} needs volume.claimName",
+            f"has(self.volume) || has(self.podTemplate) || has(self.image) || !self.model.startsWith('{VOLUME_PATH}/')",
+            lambda self: (
+                self.volume
+                or self.pod_template is not None
+                or self.image
+                or not self.model.startswith(f"{VOLUME_PATH}/")
+            ),
+        ),
+        Rule(
+            "replicas and autoscaling both set the number of replicas; remove one of them",
+            "!has(self.autoscaling) || self.replicas == 1",
+            lambda self: self.autoscaling is None or self.replicas == 1,
+        ),
+        Rule(
+            "pipelineStages must divide gpus times nodes",
+            "((self.gpus == 0 ? 1 : self.gpus) * self.nodes) % self.pipelineStages == 0",
+            lambda self: self.ranks % self.pipeline_stages == 0,
+        ),
+        Rule(
+            "set the number of GPUs with gpus, not in resources",
+            "!has(self.resources) || !((has(self.resources.limits) && 'nvidia.com/gpu' in self.resources.limits)"
+            " || (has(self.resources.requests) && 'nvidia.com/gpu' in self.resources.requests))",
+            lambda self: (
+                self.resources is None
+                or "nvidia.com/gpu" not in (self.resources.limits or {}) | (self.resources.requests or {})
+            ),
+        ),
+    )
+
+    @property
+    def ranks(self) -> int:
+        """The processes of one replica: one for each GPU, or for each pod on the CPU."""
+        return max(self.gpus, 1) * self.nodes
+
+    @property
+    def adapter_sources(self) -> dict[str, str]:
+        return {adapter.name: adapter.source for adapter in self.lora.adapters} if self.lora else {}
+
+
+class BackendStatus(Status):
+    desired_replicas: int | None = None
+    """Replicas that `replicas` or the autoscaler calls for."""
+    updated_replicas: int = 0
+    """Replicas that can answer and run the current spec."""
+    revision: str | None = None
+    """The engine revision of the current spec."""
+    stable_revision: str | None = None
+    """The last revision that was rolled out in full. A failed rollout falls back to it."""
+    halted_revision: str | None = None
+    """A revision that failed and was withdrawn. It is not tried again until the spec names another."""
+
+
+class ModelBackend(Resource):
+    """A model, served by SGLang pods that the operator runs."""
+
+    kind: Literal["ModelBackend"]
+    spec: BackendSpec
+    """What to serve, and on what."""
+    status: BackendStatus = BackendStatus()
+    """What the operator sees. Its conditions are Ready, RolledOut and, with LoRA, AdaptersLoaded."""
+
+    @property
+    def served_names(self) -> list[str]:
+        return self.spec.served_names or [self.name]

@@ -1,0 +1,32 @@
+"""What the cluster's administrator decides. The chart writes these from its values."""
+
+from lockgate_operator.resources.base import Json, Part
+
+
+class EngineSettings(Part):
+    image: str = "lmsysorg/sglang:v1.0.1"
+    cpu_image: str = "lmsysorg/sglang:v1.0.1-xeon"
+    gpu_resource: str = "nvidia.com/gpu"
+    node_cache_path: str = ""
+    pod_template: Json = {}  # noqa: RUF012
+
+
+class GatewaySettings(Part):
+    image: str = "lockgate:0.1.0"
+    image_pull_policy: str = "IfNotPresent"
+    pod_template: Json = {}  # noqa: RUF012
+
+
+class NetworkSettings(Part):
+    enabled: bool = True
+    allow_from: tuple[Json, ...] = ()
+    """NetworkPolicy peers, besides gateways, that may reach engines and admin ports: the operator and Prometheus."""
+
+
+class Settings(Part):
+    namespaces: tuple[str, ...] = ()
+    """The namespaces to serve. The default is all."""
+    allow_privileged_pod_templates: bool = False
+    engine: EngineSettings = EngineSettings()
+    gateway: GatewaySettings = GatewaySettings()
+    network_policy: NetworkSettings = NetworkSettings()
