@@ -6,13 +6,12 @@ from functools import cache
 
 from lockgate.prompt.model import MODEL_FILES, Model
 from tests.support.models import model_folder
-from tests.support.processes import BIN, STATE, run
+from tests.support.tools import python_tool
 
 # Unlike other families' markers, these are not marked special in their tokenizers.
 ORDINARY = ["<tool_call>", "</tool_call>", "<think>", "</think>", "<tool_response>", "</tool_response>", "｜DSML｜"]
 SPECIAL = re.compile(r"<[|｜][\w▁]+[|｜]>|\[/?[A-Z_]{4,}\]")
 END = "</s>"
-TRL_VERSION = "1.21.0"
 
 # Written for these tests: trl has no Kimi template, and none for Llama's bare Python calls.
 STAND_INS = {
@@ -35,9 +34,7 @@ STAND_INS = {
 
 @cache
 def template_folder():
-    target = STATE / f"trl-{TRL_VERSION}"
-    run(BIN / "uv", "pip", "install", "--system-certs", "--no-deps", "--target", target, f"trl=={TRL_VERSION}")
-    return target / "trl" / "chat_templates"
+    return next(python_tool("templates").parent.glob("lib/*/site-packages/trl/chat_templates"))
 
 
 def template_source(name):

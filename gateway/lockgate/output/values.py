@@ -8,6 +8,8 @@ from typing import Any
 
 import msgspec
 
+from lockgate.output.schemas import follow
+
 _SOURCE_NAME = "<tool arguments>"
 _JSON_NAMES = {"true": True, "false": False, "null": None}
 _KINDS = {
@@ -46,7 +48,7 @@ def declared_types(parameters: Mapping[str, Any] | None, key: str) -> set[str]:
         for keyword in ("anyOf", "oneOf", "allOf"):
             pending += _listed(schema.get(keyword))
         if isinstance(reference := schema.get("$ref"), str):
-            pending.append(_follow(parameters, reference))
+            pending.append(follow(parameters, reference))
     return types
 
 
@@ -86,9 +88,3 @@ class _JsonNames(ast.NodeTransformer):
 
 def _listed(value: object) -> list[Any]:
     return value if isinstance(value, list) else [] if value is None else [value]
-
-
-def _follow(root: object, reference: str) -> object:
-    for step in reference.split("/")[1:]:
-        root = root.get(step) if isinstance(root, Mapping) else None
-    return root

@@ -11,7 +11,12 @@ import secrets
 from collections.abc import Collection, Mapping
 from typing import Any
 
+import msgspec
 from tokenizers import AddedToken, Tokenizer, normalizers
+
+from lockgate.errors import BadRequest
+
+MAX_GUARDS = 500_000
 
 # Its first character occurs only once, so no text beside it can shift the match.
 GUARD = f"`{secrets.randbelow(10**10):010}"
@@ -21,7 +26,6 @@ _BRACKETED = re.compile(r"[<\[◁｜].+[>\]▷｜]")
 _FIRST_WORD = re.compile(r"\s*+([^\w\s]{0,3}+([\w▁]{1,64}+))(?![\w▁ ])")
 # Templates look these up or compare with them.
 _SCHEMA_WORDS = frozenset({"type", "name", "description", "default", "object", "string", "text", "title", "function"})
-_SLICE = 2**18
 
 
 def control_tokens(added: Mapping[int, AddedToken], markup: str) -> dict[int, AddedToken]:
@@ -63,6 +67,16 @@ class Guard:
         self._words = {found[2].lower() for found in map(_FIRST_WORD.match, controls) if found} - _SCHEMA_WORDS
         self._markers = [(self._break(marker), marker) for marker in markers]
 
+    def admit(self, request: object, param: str) -> None:
+        """Refuses what would grow out of proportion by its guards."""
+        try:
+            whole = msgspec.json.encode(request, enc_hook=dict)
+        except UnicodeError as error:
+            raise BadRequest("invalid_value", "The text has half of a surrogate pair.", param=param) from error
+        if len(whole) > MAX_GUARDS and sum(whole.count(char.encode()) for char in self._initials) > MAX_GUARDS:
+            message = f"A prompt may have at most {MAX_GUARDS} of the characters {' '.join(sorted(self._initials))}."
+            raise BadRequest("invalid_value", message, param=param)
+
     def text(self, text: str) -> str:
         # A template may write the bracket itself, as in `"<" ~ key ~ ">"`.
         found = _FIRST_WORD.match(text)
@@ -90,9 +104,6 @@ class Guard:
         return value
 
     def _break(self, text: str) -> str:
-        if len(text) > _SLICE:
-            # Other threads get their turn between slices.
-            return "".join([self._break(text[start : start + _SLICE]) for start in range(0, len(text), _SLICE)])
         for initial in self._initials:
             text = text.replace(initial, initial + GUARD)
         return text

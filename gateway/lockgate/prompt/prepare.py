@@ -10,7 +10,7 @@ from lockgate.output.formats import HARMONY, HARMONY_REASONING, CallSyntax
 from lockgate.output.markers import Markers
 from lockgate.output.plan import Plan
 from lockgate.output.reader import Reader
-from lockgate.output.schemas import Schema, compile_schema
+from lockgate.output.schemas import Schema, compile_schemas
 from lockgate.prompt.chat import render, skip_reasoning
 from lockgate.prompt.model import Model
 from lockgate.prompt.tools import offer
@@ -65,6 +65,7 @@ def _chat(chat: Chat, generation: Generation, model: Model, limit: int | None) -
     if isinstance(format, str):
         message = f"{format}. Set `chatTemplate` on its backend, or use /v1/completions."
         raise BadRequest("no_chat_template", message, param="messages")
+    model.guard.admit(chat, "messages")
     traits, constraint = format.traits, generation.constraint
     calling = None
     shown: Sequence[Tool] = ()
@@ -119,6 +120,7 @@ def _completion(prompt: str | list[int], suffix: str | None, model: Model, limit
         if tokens is None:
             message = "This model has no fill-in-the-middle tokens, so it cannot take a suffix."
             raise BadRequest("unsupported_parameter", message, param="suffix")
+        model.guard.admit(suffix, "suffix")
         before, between, after = tokens
         tail = between + model.guard.text(suffix) + after
         if isinstance(prompt, str):
@@ -151,5 +153,5 @@ def _stops(stops: Sequence[str]) -> Markers:
 def _schema(generation: Generation) -> Schema | None:
     constraint = generation.constraint
     if constraint and constraint.strict and constraint.kind == "json_schema":
-        return compile_schema(constraint.source, constraint.param)
+        return compile_schemas([constraint.source], constraint.param)[0]
     return None

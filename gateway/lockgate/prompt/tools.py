@@ -9,7 +9,7 @@ from lockgate.errors import BadRequest
 from lockgate.generation import Constraint, Message, Tool, Tools
 from lockgate.output.formats import HARMONY, CallSyntax
 from lockgate.output.plan import Calling
-from lockgate.output.schemas import compile_schema
+from lockgate.output.schemas import compile_schemas
 from lockgate.prompt import grammar
 
 MAX_TOOLS = 1024
@@ -41,11 +41,10 @@ def offer(tools: Tools, messages: Sequence[Message], syntax: CallSyntax | None, 
         raise BadRequest("tools_not_supported", message, param="tools")
 
     allowed = list(defined.values())
-    schemas = {
-        tool.name: compile_schema(msgspec.json.encode(tool.parameters).decode(), "tools")
-        for tool in allowed
-        if tool.strict and tool.parameters
+    strict = {
+        tool.name: msgspec.json.encode(tool.parameters).decode() for tool in allowed if tool.strict and tool.parameters
     }
+    schemas = dict(zip(strict, compile_schemas(list(strict.values()), "tools"), strict=True))
     constraint = None
     if required:
         constraint = grammar.required_calls(syntax, allowed)

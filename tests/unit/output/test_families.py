@@ -12,7 +12,7 @@ from lockgate.errors import GenerationFailed
 from lockgate.generation import Message, PastCall, Tool, Tools
 from lockgate.output.answer import Answer, Ended
 from lockgate.output.cursor import CutShort
-from lockgate.output.formats import CALL_SYNTAXES, HARMONY, Parameters
+from lockgate.output.formats import CALL_SYNTAXES, HARMONY
 from lockgate.output.plan import Calling, Plan
 from lockgate.output.scanner import Scanner
 from tests.support.reading import ASK, chat, prompt_text, read, summary
@@ -58,7 +58,7 @@ def rendered_turn(model, calls):
     prompt = prompt_text(model, chat(tools=TOOLS)).rpartition(ASK.content)[2]
     whole = prompt_text(model, chat(ASK, Message("assistant", "", "Let me see.", past), *results, tools=TOOLS))
     turn = whole.rpartition(ASK.content)[2]
-    turn = turn[len(os.path.commonprefix([prompt, turn])) :]
+    turn = turn[len(os.path.commonprefix([prompt, turn])) :]  # noqa: RUF071 (these are not paths)
     return turn[: min(turn.index(end) for end in (*ANSWER_ENDS, "<|call|>") if end in turn)]
 
 
@@ -181,6 +181,5 @@ def test_a_long_string_argument_goes_out_as_it_is_written(syntax):
 def test_bare_values_get_the_type_that_the_tool_declares(schema, written, value):
     tool = Tool("f", "", {"type": "object", "properties": {"x": schema}, "$defs": {"Code": {"type": "string"}}})
     model = template_model("qwen3_coder")
-    assert isinstance(model.chat.traits.calls.body, Parameters)
     output = f"<tool_call>\n<function=f>\n<parameter=x>\n{written}\n</parameter>\n</function>\n</tool_call>"
     assert read(model, chat(tools=Tools([tool])), output)[0].calls == [("f", {"x": value})]

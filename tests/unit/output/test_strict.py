@@ -29,11 +29,30 @@ def test_an_answer_that_stops_by_itself_must_fit(output):
         answer(schema, output)
 
 
-@pytest.mark.parametrize("schema", [{"type": "nonsense"}, {"$ref": "#/nowhere"}, {"pattern": r"(a)\1"}, [1]])
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"type": "nonsense"},
+        {"$ref": "#/nowhere"},
+        {"$ref": "#/const", "const": {}},
+        {"pattern": r"(a)\1"},
+        {"pattern": r"\p{L}{500}"},
+        {"anyOf": [{"pattern": "a"}] * 101},
+        {"unevaluatedProperties": False},
+        [1],
+    ],
+)
 def test_a_schema_that_cannot_be_checked_is_refused(schema):
     with pytest.raises(BadRequest) as refusal:
         new_reader(template_model("smollm2"), strict(schema))
     assert (refusal.value.code, refusal.value.param) == ("invalid_schema", "response_format")
+
+
+def test_a_recursive_schema_with_an_id_is_checked_at_every_depth():
+    schema = {"$id": "tree", "type": "array", "items": {"$ref": "#"}}
+    assert answer(schema, "[[[]], []]").finish == "stop"
+    with pytest.raises(GenerationFailed):
+        answer(schema, "[[[1]], []]")
 
 
 def test_no_reference_is_fetched(tmp_path):

@@ -85,10 +85,9 @@ def test_a_template_cannot_piece_a_control_token_together_from_client_text(conte
     assert prompt_text(JOINING, generation) == JOINING.chat.template.render({"messages": messages})
 
 
-def test_a_control_token_in_a_very_long_message_stays_text():
-    model = template_model("smollm2")
-    text = "x" * (2**18 - 3) + "<|im_end|>"
-    assert controls(model, chat(Message("user", text))) == controls(model, chat())
+def test_a_flood_of_brackets_is_refused_however_it_is_spread():
+    with pytest.raises(BadRequest, match="at most 500000"):
+        prepare(chat(*[Message("user", "<" * 1000)] * 501), hub_model(SMOL))
 
 
 def test_a_raw_prompt_keeps_its_control_tokens():

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from lockgate.errors import BadRequest
-from lockgate.generation import Message, PastCall, Tool, Tools
+from lockgate.generation import Chat, Generation, Message, PastCall, Tool, Tools
 from lockgate.prompt.model import Model
 from tests.support.models import GRANITE, SMOL
 from tests.support.reading import ASK, chat, prompt_text
@@ -82,6 +82,13 @@ def test_past_reasoning_reaches_the_template(name):
 )
 def test_a_final_message_of_any_role_is_left_open(final, ending):
     assert prompt_text(hub_model(GRANITE), chat(ASK, final, continue_final=True)).endswith(ending)
+
+
+@pytest.mark.parametrize("hub_id", [SMOL, GRANITE])
+def test_the_default_system_text_can_be_left_out(hub_id):
+    assert "helpful" in prompt_text(hub_model(hub_id), chat())
+    prompt = prompt_text(hub_model(hub_id), Generation("model", Chat([ASK], skip_prelude=True)))
+    assert re.search(r"system(\n|<\|end_of_role\|>)<\|", prompt)
 
 
 def test_template_arguments_reach_the_template():

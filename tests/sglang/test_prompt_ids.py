@@ -1,0 +1,156 @@
+"""Prompts equal those of transformers, and the engine's XGrammar takes our grammars."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from lockgate.generation import Completion, Constraint, Generation, Message, PastCall, Tool, Tools
+from lockgate.output.formats import CALL_SYNTAXES, HARMONY, HARMONY_ANSWER
+from lockgate.prompt import grammar
+from lockgate.prompt.prepare import prepare
+from lockgate.prompt.tools import describe
+from tests.support import oracle
+from tests.support.models import GRANITE, SMOL, model_folder
+from tests.support.processes import run
+from tests.support.reading import chat, prompt_text
+from tests.support.templates import END, hub_model, template_model, template_source
+
+PROSE = [
+    "Hello",
+    "  Spaces   around,\tand a tab \n\n",
+    "Crème brûlée, 猫 and 🦊; I'll pay 1234567.89 € if IT'S good!!!\r\nReally.",
+    "def f(a):\n    return a[0] < 3 and '<b>' != `x`  # <|not a token|>\n",
+    "filename",
+    "ends in <",
+]
+SCHEMA = {
+    "type": "object",
+    "properties": {"city": {"type": "string", "description": "E.g. <Zürich> & [more]"}, "filename": {"type": "string"}},
+    "required": ["city"],
+}
+WEATHER = Tool("get_weather", "The weather's state.", SCHEMA)
+CALLS = [
+    PastCall("callnum01", "get_weather", '{"city": "Zürich"}'),
+    PastCall("callnum02", "get_weather", '{"city": "<>"}'),
+]
+USER = Message("user", PROSE[2])
+CHATS = [
+    *(chat(Message("user", text)) for text in PROSE),
+    *(chat(Message("system", text), USER, Message("assistant", text), Message("user", text)) for text in PROSE),
+    chat(Message("system", ""), Message("user", "")),
+    chat(USER, Message("assistant", "Yes."), Message("system", "Be brief."), USER),
+    chat(USER, Message("assistant", "It is "), continue_final=True),
+]
+TOOL_CHATS = [
+    chat(USER, tools=Tools([WEATHER, Tool("now")])),
+    chat(
+        Message("system", "Be brief."),
+        USER,
+        Message("assistant", "One moment.", calls=CALLS),
+        *(Message("tool", '{"sky": "<clear>"}', call_id=call.id) for call in CALLS),
+        tools=Tools([WEATHER]),
+    ),
+]
+PLAIN_CHAT = chat(Message("system", PROSE[3]), USER, Message("assistant", PROSE[1]), Message("user", PROSE[3]))
+ONE_CALL_CHAT = chat(
+    USER,
+    Message("assistant", calls=CALLS[:1]),
+    Message("tool", "clear", call_id=CALLS[0].id),
+    tools=Tools([WEATHER]),
+)
+REQUESTS = {
+    SMOL: [*CHATS, *(Generation("model", Completion([text])) for text in PROSE)],
+    GRANITE: [*CHATS, *TOOL_CHATS, *(Generation("model", Completion([text])) for text in PROSE)],
+}
+TEMPLATES = ["qwen3", "qwen3_coder", "qwen3_6", "llama3_1", "mistral_nemo", "mistral_medium_3_5", "glm4_7", "gemma3"]
+RENDERED = [(name, PLAIN_CHAT) for name in TEMPLATES] + [(name, ONE_CALL_CHAT) for name in TEMPLATES[:-1]]
+
+
+def referring(kind):
+    """Two tools that give one name to different definitions."""
+    properties = {"p": {"$ref": "#/$defs/P"}, "note": {"type": "string"}}
+    return {"type": "object", "properties": properties, "required": ["p"], "$defs": {"P": {"type": kind}}}
+
+
+FORCED = [Tool("count", None, referring("integer")), Tool("flag", None, referring("boolean")), Tool("now")]
+
+
+def written(syntax, *calls):
+    return syntax.write(calls).replace("True", "true").replace("'", '"')
+
+
+def grammar_cases(syntax):
+    """Each grammar, with texts and whether it should take them."""
+    good, bad = written(syntax, ("count", {"p": 1, "note": "a b"})), written(syntax, ("count", {"p": True}))
+    several = written(syntax, ("flag", {"p": True}), ("now", {}))
+    answer = HARMONY_ANSWER + "[]" if syntax is HARMONY else "[]"
+    either = grammar.calls_or_answer(syntax, FORCED, Constraint("json_schema", '{"type": "array"}', "response_format"))
+    forced = {
+        good: True,
+        several: syntax is not HARMONY,
+        bad: False,
+        written(syntax, ("other", {})): False,
+        "Hi": False,
+    }
+    cases = [(grammar.required_calls(syntax, FORCED), forced), (either, {good: True, answer: True, "Hi": False})]
+    if not (syntax.bare or syntax is HARMONY):
+        cases.append((grammar.text_then_calls(syntax, FORCED), {"Hi": True, f"Hi\n{good}": True, f"Hi\n{bad}": False}))
+    return cases
+
+
+def for_transformers(generation):
+    request = generation.input
+    if isinstance(request, Completion):
+        return request.prompts[0]
+    messages = []
+    for message in request.messages:
+        messages.append({"role": message.role, "content": message.content})
+        if message.call_id:
+            messages[-1]["tool_call_id"] = message.call_id
+        if message.calls:
+            messages[-1]["tool_calls"] = [
+                {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": json.loads(c.arguments)}}
+                for c in message.calls
+            ]
+    return {
+        "conversation": messages,
+        "tools": [describe(tool, complete=False) for tool in request.tools.definitions] if request.tools else None,
+        "add_generation_prompt": not request.continue_final,
+        "continue_final_message": request.continue_final,
+    }
+
+
+@pytest.fixture(scope="module")
+def answers(engine_python):
+    """Everything is asked at once, because importing transformers takes long."""
+    questions = {
+        hub_id: ["prompt_ids", str(model_folder(hub_id)), [for_transformers(request) for request in requests]]
+        for hub_id, requests in REQUESTS.items()
+    }
+    cases = [
+        for_transformers(request) | {"chat_template": template_source(name), "bos_token": "<s>", "eos_token": END}
+        for name, request in RENDERED
+    ]
+    questions["rendered"] = ["rendered", [case | {"messages": case.pop("conversation")} for case in cases]]
+    for place, syntax in enumerate(CALL_SYNTAXES):
+        questions[f"grammar {place}"] = [
+            "accepted",
+            [[tag.source, list(texts)] for tag, texts in grammar_cases(syntax)],
+        ]
+    return json.loads(run(engine_python, "-P", Path(oracle.__file__), input=json.dumps(questions)))
+
+
+@pytest.mark.parametrize("hub_id", REQUESTS)
+def test_prompt_ids_equal_those_of_transformers(hub_id, answers):
+    assert [prepare(request, hub_model(hub_id)).prompts[0] for request in REQUESTS[hub_id]] == answers[hub_id]
+
+
+def test_other_families_templates_render_as_in_transformers(answers):
+    assert [prompt_text(template_model(name), request) for name, request in RENDERED] == answers["rendered"]
+
+
+@pytest.mark.parametrize("place", range(len(CALL_SYNTAXES)), ids=[syntax.family for syntax in CALL_SYNTAXES])
+def test_a_grammar_takes_the_familys_own_calls_and_no_others(place, answers):
+    for (_, expected), taken in zip(grammar_cases(CALL_SYNTAXES[place]), answers[f"grammar {place}"], strict=True):
+        assert dict(zip(expected, taken, strict=True)) == expected
