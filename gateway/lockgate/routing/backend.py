@@ -35,7 +35,9 @@ class Revision:
 
 
 class Backend:
-    def __init__(self, route: BackendRoute, store: ModelStore, on_change: Callable[[], None]) -> None:
+    def __init__(
+        self, route: BackendRoute, store: ModelStore, placement: Placement, on_change: Callable[[], None]
+    ) -> None:
         self.name = route.name
         self.route = route
         self.limits = Limits()
@@ -46,7 +48,7 @@ class Backend:
         self.held = 0
         """Requests that wait for there to be a replica at all."""
         self.admission = Admission(route.name)
-        self.placement = Placement()
+        self.placement = placement
         self.retry_budget = RetryBudget()
         self.first_token_seconds = metrics.FIRST_TOKEN.labels(route.name)
         self.token_gap_seconds = metrics.TOKEN_GAP.labels(route.name)

@@ -53,7 +53,8 @@ class Dispatch:
                     await backend.admission.wait(ticket.turn, backend.limits.queue_seconds)
             backend.retry_budget.earn()
             while replicas := self._eligible():
-                lease = await backend.placement.lease(replicas, demand)
+                if (lease := await backend.placement.lease(replicas, demand)) is None:
+                    continue
                 if (fault := await self._attempt(lease, ticket)) is None:
                     return True
                 await self._recover(lease.replica, fault)

@@ -8,7 +8,10 @@ from msgspec import Struct
 
 from lockgate.errors import BadRequest, NotFound, Unavailable
 from lockgate.routing.backend import Backend, Revision
+from lockgate.routing.hints import Hints
 from lockgate.routing.model_store import ModelStore
+from lockgate.routing.placement import Placement
+from lockgate.routing.prefix_index import MAX_BLOCKS
 from lockgate.routing.signal import Signal
 from lockgate.table import Report, RouteTable, Task
 from lockgate.tenants import Tenant, Tenants
@@ -37,6 +40,7 @@ class Fleet:
         self.tenants = Tenants()
         self.backends: dict[str, Backend] = {}
         self.offers: dict[str, list[Offer]] = {}
+        self.hints = Hints()
         self.changed = Signal()
         """Fires with the table, and with a replica's state."""
         self.news = Signal()
@@ -53,7 +57,9 @@ class Fleet:
         self.tenants.apply(table.keys, allow_anonymous=anonymous)
         before, self.backends, self.offers = self.backends, {}, {}
         for route in table.backends:
-            backend = before.pop(route.name, None) or Backend(route, self._store, self._announce)
+            backend = before.pop(route.name, None) or Backend(
+                route, self._store, Placement(self.hints.publish), self._announce
+            )
             backend.apply(route, table)
             self.backends[route.name] = backend
             for name in route.served_names:
@@ -62,6 +68,10 @@ class Fleet:
                 self.offers.setdefault(name, []).append(Offer(backend, name))
         for backend in before.values():
             backend.apply(backend.route.model_copy(update={"replicas": ()}), table)
+        replicas = [replica for backend in self.backends.values() for replica in backend.replicas.values()]
+        for replica in replicas:
+            replica.index.limit_blocks(MAX_BLOCKS // len(replicas))
+        self.hints.apply(table, self.backends.values())
         self._announce()
 
     async def target(self, model: str, task: Task, tenant: Tenant) -> Target:

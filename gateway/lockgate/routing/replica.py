@@ -2,10 +2,12 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from typing import Literal
 
 from lockgate.engine.transport import EngineInfo, Transport
 from lockgate.prompt.model import Model
+from lockgate.routing.prefix_index import PrefixIndex, stable_hash
 from lockgate.table import ReplicaReport
 
 
@@ -18,6 +20,7 @@ class Replica:
 
     def __init__(self, name: str, url: str, transport: Transport) -> None:
         self.name = name
+        self.name_hash = stable_hash(name)
         self.url = url
         self.transport = transport
         self.adapters: frozenset[str] = frozenset()
@@ -36,17 +39,34 @@ class Replica:
         self.remote_running = 0
         """Those that other gateways have on it."""
         self.queued_prefill = 0
-        """Prompt tokens of requests that have had no first token."""
+        """Uncached prompt tokens of all gateways' requests that have had no first token."""
+        self.own_prefill = 0
+        """This gateway's part of them."""
+        self.index = PrefixIndex()
+        self.in_foreign_share = False
+        """Gateways that hear each other share the replicas out, and each favours its own."""
         self.token_seconds: float | None = None
         """The recent time between a stream's tokens."""
+
+    @property
+    def has_room(self) -> bool:
+        return self.running + self.remote_running < self.capacity
+
+    def add_remote_load(self, running: int, prefill: int) -> None:
+        self.remote_running += running
+        self.queued_prefill += prefill
 
     def mark_ready(self) -> None:
         self.state, self.reason, self.message = "ready", None, None
         self.ready_since = time.monotonic()
+        self.index.limit_tokens(self.info.cache_tokens)
         self.ejected.clear()
 
     def mark_failed(self, reason: str, message: str) -> None:
         self.state, self.reason, self.message = "failed", reason, message
+        if reason == "Unreachable":
+            # Most likely it is restarting, and will have an empty cache.
+            self.index.clear()
         self.ejected.set()
 
     def observe_pace(self, seconds: float, tokens: int) -> None:
@@ -60,19 +80,27 @@ class Replica:
 class Lease:
     """One attempt's share of a replica's load. It is released exactly once."""
 
-    __slots__ = ("_prefill", "_width", "replica")
+    __slots__ = ("_on_less_load", "_prefill", "_width", "replica")
 
-    def __init__(self, replica: Replica, width: int, prefill: int) -> None:
+    def __init__(self, replica: Replica, width: int, prefill: int, on_less_load: Callable[[Replica], None]) -> None:
         self.replica = replica
         self._width = width
         self._prefill = prefill
+        self._on_less_load = on_less_load
         replica.running += width
+        replica.own_prefill += prefill
         replica.queued_prefill += prefill
 
     def first_token(self) -> None:
-        self.replica.queued_prefill -= self._prefill
-        self._prefill = 0
+        if self._prefill:
+            self._give_back()
 
     def release(self) -> None:
-        self.first_token()
         self.replica.running -= self._width
+        self._give_back()
+
+    def _give_back(self) -> None:
+        self.replica.own_prefill -= self._prefill
+        self.replica.queued_prefill -= self._prefill
+        self._prefill = 0
+        self._on_less_load(self.replica)

@@ -1,14 +1,16 @@
-"""The admin port: metrics, and the report that the operator long-polls."""
+"""The admin port: metrics, the report that the operator long-polls, and hints for peers."""
 
+import asyncio
 import secrets
 from typing import Annotated
 
-from fastapi import Depends, FastAPI, HTTPException, Query, Response
+from fastapi import Depends, FastAPI, HTTPException, Query, Response, WebSocket
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.requests import HTTPConnection
 
 from lockgate import metrics
 from lockgate.api.callers import key_of
+from lockgate.routing import hints
 from lockgate.routing.fleet import Fleet
 from lockgate.server.lifecycle import Lifecycle, health_routes
 from lockgate.table import Report
@@ -35,5 +37,16 @@ def admin_app(fleet: Fleet, lifecycle: Lifecycle) -> FastAPI:
         if after == fleet.news.serial:
             await fleet.news.wait(wait)
         return fleet.report()
+
+    @app.websocket(hints.PATH, dependencies=[Depends(require_admin)])
+    async def feed_hints(socket: WebSocket) -> None:
+        await socket.accept()
+        feeding = asyncio.create_task(fleet.hints.feed(socket.send_bytes))
+        try:
+            # A subscriber says nothing, so this returns when it leaves.
+            await socket.receive()
+        finally:
+            feeding.cancel()
+            await asyncio.gather(feeding, return_exceptions=True)
 
     return app
