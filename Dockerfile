@@ -2,7 +2,7 @@
 ARG BASE=python:3.11-slim
 
 FROM ${BASE} AS dependencies
-ENV UV_NO_CACHE=1 UV_COMPILE_BYTECODE=1
+ENV PIP_DISABLE_PIP_VERSION_CHECK=1 UV_NO_CACHE=1 UV_COMPILE_BYTECODE=1
 COPY requirements/uv.txt requirements/runtime.txt /source/
 RUN python3 -m venv /opt/uv \
  && /opt/uv/bin/pip install --quiet --no-cache-dir -r /source/uv.txt \
