@@ -165,6 +165,15 @@ def test_a_grammar_begins_where_reasoning_ends(gateway, new_engine, stream):
     assert engine.model.decode(held["input_ids"]).endswith("<think>Hmm </think>")
 
 
+def test_tokens_that_a_grammar_replaces_are_not_reported(gateway, new_engine):
+    engine = new_engine()
+    gateway.serve(backend(engine, chatTemplate=THINKING.removesuffix("<think>")))
+    engine.answer(engine.model.encode("\n") + engine.model.encode("Sure"), pace=0.01)
+    engine.answer("{}")
+    (choice,) = gateway.chat(response_format={"type": "json_object"}, logprobs=True).json()["choices"]
+    assert "".join(entry["token"] for entry in choice["logprobs"]["content"]) == choice["message"]["content"] == "{}"
+
+
 def test_output_that_fails_a_strict_schema_is_a_failed_generation(gateway, engine):
     schema = {"name": "age", "strict": True, "schema": {"type": "integer", "maximum": 9}}
     response_format = {"type": "json_schema", "json_schema": schema}

@@ -37,10 +37,7 @@ def parse(kind: type[Parsed], body: bytes | str) -> Parsed:
 def explain(error: ValidationError) -> BadRequest:
     errors = error.errors(include_url=False, include_input=False)
     field = errors[0]["loc"][:1]
-    # Of a union's members, the one that got furthest is the one that was meant.
-    details = max(
-        (each for each in errors if each["loc"][:1] == field), key=lambda each: (len(_path(each)), not _is_type(each))
-    )
+    details = max((each for each in errors if each["loc"][:1] == field), key=_progress)
     if details["type"] == "json_invalid":
         return BadRequest("invalid_json", f"The body is not JSON in UTF-8: {details['ctx']['error']}.")
     param = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in _path(details)).lstrip(".")
@@ -48,6 +45,12 @@ def explain(error: ValidationError) -> BadRequest:
         return BadRequest("invalid_type", "The body must be a JSON object.")
     code = _CODES.get(details["type"], "invalid_type" if _is_type(details) else "invalid_value")
     return BadRequest(code, f"`{param}`: {details['msg'].removeprefix('Value error, ')[:300]}.", param=param)
+
+
+def _progress(details: ErrorDetails) -> tuple[int, list[int], bool]:
+    """Of a union's members, the one that got furthest is the one that was meant."""
+    path = _path(details)
+    return len(path), [step for step in path if isinstance(step, int)], not _is_type(details)
 
 
 def _path(details: ErrorDetails) -> list[int | str]:

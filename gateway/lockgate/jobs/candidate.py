@@ -29,6 +29,8 @@ class Candidate:
         self._prompt_index = prompt
         self._sample = sample
         self._budget = plan.budgets[prompt]
+        self._reported = 0
+        self._unreported_scores: list[Scores] = []
 
     def context(self) -> list[int]:
         return self.prompt + self.reader.ids if self.reader.ids else self.prompt
@@ -55,11 +57,13 @@ class Candidate:
             self.cached_tokens = min(delta.cached_tokens, len(self.prompt))
             if isinstance(generation.input, Completion) and generation.input.echo:
                 out.append(self._echo(generation.input, delta))
-        before, position = len(reader.ids), len(out)
+        position = len(out)
         if delta.ids:
             reader.feed(delta.ids, out)
-        if (delta.scores or generation.return_ids) and (tokens := self._tokens(reader.ids[before:], delta)):
-            out.insert(position, tokens)
+        if delta.scores or generation.return_ids:
+            self._unreported_scores += delta.scores or ()
+            if (delta.finish or not reader.tentative) and (tokens := self._tokens()):
+                out.insert(position, tokens)
         if reader.paused:
             reader.resume()
             if len(reader.ids) >= self._budget or not self._fits():
@@ -98,10 +102,11 @@ class Candidate:
         text = given if isinstance(given, str) else self._revision.model.decode(given)
         return Echo(self._index, text, [self._logprob(scores) for scores in delta.prompt_scores or ()])
 
-    def _tokens(self, accepted: list[int], delta: Delta) -> Tokens | None:
-        generation = self._plan.generation
+    def _tokens(self) -> Tokens | None:
+        generation, accepted, given = self._plan.generation, self.reader.ids[self._reported :], self._unreported_scores
+        self._reported, self._unreported_scores = len(self.reader.ids), []
         # The reader may have cut the ids short, or added some that no engine scored.
-        scored = [scores for scores, token in zip(delta.scores or (), accepted, strict=False) if scores.id == token]
+        scored = [scores for scores, token in zip(given, accepted, strict=False) if scores.id == token]
         self.logprob_sum += sum(scores.logprob or 0 for scores in scored)
         if generation.logprobs is None:
             return Tokens(self._index, accepted) if generation.return_ids and accepted else None

@@ -54,6 +54,11 @@ class Reader:
         """Whether some of `ids` were made under `constraint`, which another engine call would start afresh."""
         return self.constraint is not None and len(self.ids) > self._grammar_from
 
+    @property
+    def tentative(self) -> bool:
+        """Whether `ids` may yet be dropped, because a grammar must start and no reasoning has come first."""
+        return self._before_grammar and self._scanner is not None and not self._scanner.reasoned
+
     def feed(self, ids: list[int], out: list[Event]) -> None:
         if not ids:
             return

@@ -1,13 +1,13 @@
 """Gets a prepared request through admission and onto a replica, and onto another when that one fails."""
 
 import logging
-import time
 from typing import Protocol
 
 from lockgate import metrics
 from lockgate.errors import EngineLost, EngineUnreachable, GatewayError, ReplicaFault
 from lockgate.routing.admission import Ticket
 from lockgate.routing.fleet import Fleet, Target
+from lockgate.routing.hold import Hold
 from lockgate.routing.placement import Demand
 from lockgate.routing.replica import Lease, Replica
 from lockgate.routing.retries import Attempts
@@ -92,9 +92,9 @@ class Dispatch:
             raise fault
         if not self._job.recover(fault):
             raise fault
-        since = time.monotonic()
+        hold = Hold()
         while delivered and not self._eligible():
-            left = since + backend.route.hold_seconds - time.monotonic()
+            left = hold.seconds_left(backend)
             # Once other weights serve in their place, these are not coming back.
             if left <= 0 or backend.ready_replicas(None, self._target.adapter):
                 raise fault

@@ -1,7 +1,6 @@
 """All that a gateway serves: from a model's name to the backend revision that will answer."""
 
 import random
-import time
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
@@ -9,6 +8,7 @@ from msgspec import Struct
 from lockgate.errors import BadRequest, NotFound, Unavailable
 from lockgate.routing.backend import Backend, Revision
 from lockgate.routing.hints import Hints
+from lockgate.routing.hold import Hold
 from lockgate.routing.model_store import ModelStore
 from lockgate.routing.placement import Placement
 from lockgate.routing.prefix_index import MAX_BLOCKS
@@ -76,7 +76,7 @@ class Fleet:
 
     async def target(self, model: str, task: Task, tenant: Tenant) -> Target:
         """Holds the request while the model has no replica, which is also what wakes a sleeping one."""
-        since = None
+        hold = None
         while True:
             offer = self._pick(self.offers_of(model, tenant), model, task)
             backend = offer.backend
@@ -88,8 +88,8 @@ class Fleet:
             for stand_in in self._stand_ins(offer, model):
                 if stand_in.backend.route.task == task and (target := _ready(stand_in)):
                     return target
-            since = since or time.monotonic()
-            left = since + backend.route.hold_seconds - time.monotonic()
+            hold = hold or Hold()
+            left = hold.seconds_left(backend)
             if left <= 0 or backend.held >= self.table.limits.max_queued_requests:
                 message = f"The model {model} is not available. {backend.why_unavailable()}"
                 raise Unavailable("model_unavailable", message, retry_after=RETRY_SECONDS)

@@ -13,8 +13,9 @@ from functools import partial
 from pathlib import Path
 
 import httpx
-import yaml
 from pydantic import ValidationError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from lockgate import metrics
 from lockgate.table import TABLE_SECRET_KEY, RouteTable
@@ -46,15 +47,18 @@ def validate_table(document: object) -> RouteTable:
 
 def read_config(path: Path) -> RouteTable:
     try:
-        documents = [document for document in yaml.safe_load_all(path.read_bytes()) if document is not None]
+        documents = [document for document in YAML(typ="safe").load_all(path.read_bytes()) if document is not None]
         if len(documents) != 1:
             raise BadTable(f"expected one YAML document, found {len(documents)}; list all models under `backends`")
         return validate_table(documents[0])
     except OSError as error:
         raise BadTable(f"{path}: {error.strerror}") from None
-    except yaml.MarkedYAMLError as error:
-        raise BadTable(f"{path}:{error.problem_mark.line + 1 if error.problem_mark else 1}: {error.problem}") from None
-    except (yaml.YAMLError, BadTable) as error:
+    except MarkedYAMLError as error:
+        problem = str(error.problem).partition(" with value")[0]
+        raise BadTable(f"{path}:{error.problem_mark.line + 1 if error.problem_mark else 1}: {problem}") from None
+    except YAMLError:
+        raise BadTable(f"{path}: it is not text in UTF-8") from None
+    except BadTable as error:
         raise BadTable(f"{path}: {error}") from None
 
 

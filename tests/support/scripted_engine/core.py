@@ -84,6 +84,11 @@ class Engine:
         """Scripts the next request that is not a probe. The options are the fields of `Answer`."""
         self._script.extend([Answer(candidates, **options)] * times)
 
+    def share_script(self, *others: "Engine"):
+        """What `answer` queues goes to whichever of these engines is asked next."""
+        for other in others:
+            other._script = self._script
+
     def always(self, *candidates, **options):
         """Scripts every request for which `answer` has queued nothing."""
         self.default = Answer(candidates, **options)

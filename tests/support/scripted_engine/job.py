@@ -31,7 +31,12 @@ class Job:
             case Raw(body):
                 yield [body]
             case Rewrite(change):
-                events = [event async for batch in self._steps() for event in batch]
+                events, gate = [], self.answer.gate
+                async for batch in self._steps():
+                    if gate and not gate.arrivals:
+                        yield batch  # What comes before a gate is not rewritten.
+                    else:
+                        events += batch
                 changed = change(events)
                 for event in events if changed is None else changed:
                     yield [event]

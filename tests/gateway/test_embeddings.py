@@ -1,0 +1,57 @@
+import pytest
+from openai.types import CreateEmbeddingResponse
+
+from tests.support.gateway import backend
+from tests.support.models import EMBEDDER
+from tests.support.scripted_engine import Cut, Rewrite, embedding_of
+
+
+@pytest.fixture
+def embedder(gateway, new_engine):
+    engine = new_engine(EMBEDDER, is_embedding=True, context_length=512)
+    gateway.serve(backend(engine, task="embed"))
+    return engine
+
+
+def test_texts_and_ids_give_the_engines_vectors_as_floats_and_base64(gateway, embedder):
+    floats = CreateEmbeddingResponse.model_validate(gateway.post("/v1/embeddings", input=["A cat", "Two dogs"]).json())
+    prompts = embedder.requests[0]["input_ids"]
+    packed = gateway.openai.embeddings.create(model="m", input=prompts)
+
+    assert [(ids[0], ids[-1]) for ids in prompts] == [(101, 102)] * 2
+    assert [each.embedding for each in floats.data] == [embedding_of(ids) for ids in prompts]
+    assert packed.data[1].embedding == pytest.approx(floats.data[1].embedding)
+    assert floats.usage.prompt_tokens == sum(map(len, prompts))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda results: results[:1], lambda results: results[1].update(embedding=[0.5]), lambda results: results[::-1]],
+)
+def test_missing_narrow_or_swapped_vectors_are_a_failure(gateway, embedder, change):
+    embedder.answer(fault=Rewrite(change))
+    assert gateway.post("/v1/embeddings", input=["a", "b"]).status_code == 502
+
+
+@pytest.mark.parametrize(
+    ("given", "code"),
+    [([[901, 100_000]], "invalid_token_id"), ("word " * 600, "context_length_exceeded"), (["a", ""], "empty_prompt")],
+)
+def test_bad_input_never_reaches_the_engine(gateway, embedder, given, code):
+    error = gateway.post("/v1/embeddings", input=given).json()["error"]
+    assert (error["code"], error["param"], embedder.requests) == (code, "input", [])
+
+
+def test_a_model_serves_only_its_own_task(gateway, embedder, new_engine):
+    gateway.serve(backend(embedder, task="embed"), backend(new_engine(), name="g"), backend(embedder, name="wrong"))
+    assert gateway.chat().json()["error"]["code"] == "wrong_task"
+    assert gateway.post("/v1/embeddings", model="g", input="a").json()["error"]["code"] == "wrong_task"
+    assert "`task`" in gateway.chat(model="wrong").json()["error"]["message"]
+
+
+def test_another_replica_answers_when_one_dies(gateway, new_engine):
+    engines = [new_engine(EMBEDDER, is_embedding=True) for _ in range(2)]
+    gateway.serve(backend(*engines, task="embed"), policy="round-robin")
+    engines[0].always(fault=Cut())
+    assert [gateway.post("/v1/embeddings", input="a").status_code for _ in range(2)] == [200, 200]
+    assert engines[0].requests

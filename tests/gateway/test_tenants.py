@@ -1,0 +1,106 @@
+"""Keys, their limits, and what the gateway records of their requests."""
+
+import json
+
+import pytest
+
+from lockgate.table import key_digest
+from tests.support.gateway import backend
+from tests.support.scripted_engine import Abort
+from tests.support.waiting import wait_until
+
+
+def key(name, secret=None, **fields):
+    return {"name": name, "sha256": key_digest(secret or f"sk-{name}"), **fields}
+
+
+def bearer(name):
+    return {"authorization": f"Bearer sk-{name}"}
+
+
+@pytest.fixture
+def serve(gateway, new_engine):
+    engine = new_engine()
+    entry = backend(engine, models=["m", "other"])
+
+    def serve(*keys):
+        gateway.serve(entry, keys=keys)
+        return engine
+
+    return serve
+
+
+def test_a_key_is_needed_and_may_come_in_either_header(gateway, serve):
+    engine = serve(key("ann"))
+    for headers in (None, bearer("bob"), {"authorization": "sk-ann"}, {"authorization": "Bearer"}):
+        response = gateway.complete(headers=headers)
+        assert (response.status_code, response.json()["error"]["type"]) == (401, "authentication_error")
+    assert gateway.http.get("/v1/models").status_code == 401 and not engine.requests
+    for headers in (bearer("ann"), {"authorization": "bearer  sk-ann"}, {"x-api-key": "sk-ann"}):
+        assert gateway.complete(headers=headers).status_code == 200
+    assert gateway.http.get("/healthz").status_code == gateway.http.get("/readyz").status_code == 200
+
+
+def test_a_key_sees_only_its_own_models(gateway, serve):
+    serve(key("ann", models=["other"]))
+    assert [each["id"] for each in gateway.http.get("/v1/models", headers=bearer("ann")).json()["data"]] == ["other"]
+    assert gateway.complete(headers=bearer("ann")).status_code == 404
+    assert gateway.post("/tokenize", headers=bearer("ann"), prompt="a").status_code == 404
+
+
+def test_rotation_takes_effect_at_once_and_refills_no_allowance(gateway, serve):
+    serve(key("eve", requestsPerMinute=2), key("bob"))
+    assert [gateway.complete(headers=bearer("eve")).status_code for _ in range(3)] == [200, 200, 429]
+
+    serve(key("eve", "sk-new", requestsPerMinute=2), key("bob"))
+
+    assert [gateway.complete(headers=bearer(name)).status_code for name in ("eve", "new", "bob")] == [401, 429, 200]
+
+
+def test_a_key_that_has_spent_its_tokens_is_told_how_long_to_wait(gateway, serve):
+    serve(key("ann", tokensPerMinute=60))
+    assert gateway.complete([5] * 20, headers=bearer("ann"), max_tokens=100).status_code == 200
+    response = gateway.complete(headers=bearer("ann"))
+    assert response.status_code == 429 and 1 < int(response.headers["retry-after"]) <= 61
+
+
+def test_keys_share_a_prefix_cache_only_when_told_to(gateway, serve):
+    engine = serve(key("a"), key("b"), key("c", cacheGroup="team"), key("d", cacheGroup="team"))
+    for name in "aabcd":
+        gateway.complete(headers=bearer(name))
+    gateway.complete(headers=bearer("b"), cache_salt=engine.requests[0]["cache_salt"])
+    a, again, b, c, d, borrowed = (request["cache_salt"] for request in engine.requests)
+    assert a == again and c == d and len({a, b, c, borrowed}) == 4
+
+
+def test_metrics_count_outcomes_rules_and_tokens_with_bounded_labels(gateway, new_engine):
+    engine = new_engine()
+    gateway.serve(backend(engine, name="counted"), keys=[key("ann")])
+    engine.answer("One two", cached_tokens=2)
+    engine.answer(fault=Abort())
+    for model in ("counted", "counted", "made-up"):
+        gateway.complete([5, 6, 7], model=model, headers=bearer("ann"))
+
+    outcomes = [gateway.metric("lockgate_requests_total", model="counted", outcome=each) for each in ("ok", "failed")]
+    tokens = [
+        gateway.metric("lockgate_tokens_total", backend="counted", key="ann", kind=kind)
+        for kind in ("prompt", "cached", "completion")
+    ]
+    assert (outcomes, tokens) == ([1, 1], [3, 2, 3])
+    assert gateway.metric("lockgate_terminals_rejected_total", backend="counted", rule="3") == 1
+    assert gateway.metric("lockgate_time_to_first_token_seconds_count", backend="counted") == 1
+    assert "made-up" not in gateway.admin.get("/metrics").text
+
+
+def test_logs_are_json_with_request_ids_and_hold_no_key_or_prompt(gateway, serve):
+    serve(key("ann")).answer(fault=Abort())
+    given = gateway.complete("my diary", headers=bearer("ann") | {"x-request-id": "trace-42"})
+    forged = gateway.chat("my diary", headers=bearer("eve") | {"x-request-id": 'a" "level": "x'})
+    invalid = gateway.chat(headers=bearer("ann"), messages="my diary")
+
+    assert given.headers["x-request-id"] == "trace-42" and forged.headers["x-request-id"].startswith("req_")
+    wait_until(lambda: invalid.headers["x-request-id"] in gateway.process.output)
+    records = [json.loads(line) for line in gateway.process.output.splitlines()]
+    attempt, ending = (record for record in records if record.get("request_id") == "trace-42")
+    assert (attempt["rule"], attempt["replica"][:8], ending["outcome"]) == (3, "replica-", "failed")
+    assert not any(secret in gateway.process.output for secret in ("my diary", "sk-ann", "sk-eve"))
