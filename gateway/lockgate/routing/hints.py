@@ -11,9 +11,11 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from msgspec import DecodeError, Struct, msgpack
+from prometheus_client import Gauge
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import WebSocketException
 
+from lockgate.metrics import REGISTRY
 from lockgate.routing.backend import Backend
 from lockgate.routing.replica import Replica
 from lockgate.table import RouteTable
@@ -26,6 +28,9 @@ MAX_UNSENT_PROMPTS = 1024
 MAX_MESSAGE_BYTES = 16 * 2**20
 PING_SECONDS = 5
 RECONNECT_SECONDS = 1
+
+_PEERS = Gauge("lockgate_connected_peers", "Other gateways whose hints this one hears", registry=REGISTRY)
+_PEERS_RUNNING = Gauge("lockgate_peer_running_candidates", "What those gateways say they run", registry=REGISTRY)
 
 log = logging.getLogger(__name__)
 
@@ -60,10 +65,8 @@ class Hints:
         self._outboxes: list[_Outbox] = []
         self._subscriptions: dict[tuple[str, str], asyncio.Task[None]] = {}
         self._peer_ids: list[str] = []
-
-    @property
-    def connected_peers(self) -> int:
-        return len(self._peer_ids)
+        _PEERS.set_function(lambda: len(self._peer_ids))
+        _PEERS_RUNNING.set_function(lambda: sum(replica.remote_running for replica in self._addresses))
 
     def apply(self, table: RouteTable, backends: Iterable[Backend]) -> None:
         self._backends = list(backends)

@@ -50,9 +50,6 @@ class PrefixIndex:
         self._max_tokens = sys.maxsize
         self._max_blocks = MAX_BLOCKS
 
-    def __len__(self) -> int:
-        return len(self._blocks)
-
     def limit_tokens(self, cache_tokens: int) -> None:
         self._max_tokens = cache_tokens
         self._evict()
