@@ -22,6 +22,11 @@ def new_id(prefix: str = "") -> str:
     return prefix + random.randbytes(12).hex()
 
 
+def named_event(kind: str, /, **fields: object) -> bytes:
+    """An event of the dialects that give its type both as its name and in its data."""
+    return b"event: %b\ndata: %b\n\n" % (kind.encode(), to_json({"type": kind, **fields}))
+
+
 class Encoder(Protocol):
     """One request's answer in a dialect's form. A stream gets `begin`, `events`..., then `end` or `failure`."""
 
@@ -88,3 +93,5 @@ class Endpoint:
     request_type: type[ApiRequest]
     error_body: Callable[[GatewayError], object]
     streams: bool = False
+    id_headers: Sequence[bytes] = (b"x-request-id",)
+    """Where its clients look for the request's id."""

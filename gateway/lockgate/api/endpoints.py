@@ -1,9 +1,22 @@
 """Every POST route. A new dialect is added here."""
 
+from lockgate.api.anthropic.messages import COUNT_TOKENS, MESSAGES
 from lockgate.api.openai.chat import CHAT
 from lockgate.api.openai.completions import COMPLETIONS
 from lockgate.api.openai.embeddings import EMBEDDINGS
+from lockgate.api.responses.requests import INPUT_TOKENS, RESPONSES
 from lockgate.api.sglang import GENERATE
 from lockgate.api.tokens import DETOKENIZE, TOKENIZE
 
-ENDPOINTS = (CHAT, COMPLETIONS, EMBEDDINGS, GENERATE, TOKENIZE, DETOKENIZE)
+ENDPOINTS = (
+    CHAT,
+    COMPLETIONS,
+    EMBEDDINGS,
+    RESPONSES,
+    INPUT_TOKENS,
+    MESSAGES,
+    COUNT_TOKENS,
+    GENERATE,
+    TOKENIZE,
+    DETOKENIZE,
+)

@@ -1,13 +1,15 @@
 """The ranges of options that several dialects share."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, StrictInt
 
 from lockgate.api.dialect import to_json
 from lockgate.errors import BadRequest
 from lockgate.generation import Constraint
+
+Given = TypeVar("Given")
 
 MAX_MESSAGES = 10_000
 MAX_PROMPTS = 2048
@@ -49,6 +51,17 @@ def as_stops(given: str | list[str] | None) -> list[str]:
 
 def schema_constraint(schema: str | Mapping[str, Any], param: str, *, strict: bool = False) -> Constraint:
     return Constraint("json_schema", schema if isinstance(schema, str) else to_json(schema).decode(), param, strict)
+
+
+def required(value: Given | None, parent: str, name: str) -> Given:
+    """For a field that only some kinds of its parent have."""
+    if value is None:
+        raise BadRequest("missing_required_parameter", f"`{parent}.{name}` is required.", param=f"{parent}.{name}")
+    return value
+
+
+def duplicate_tool(name: str) -> BadRequest:
+    return BadRequest("duplicate_tool", f"Two tools are named {name[:100]!r}.", param="tools")
 
 
 def unsupported_content(kind: str, param: str) -> BadRequest:

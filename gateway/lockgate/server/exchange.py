@@ -40,7 +40,7 @@ class Exchange:
         self._connection: ClientConnection = scope["state"]["connection"]
         self._headers: dict[bytes, bytes] = dict(scope["headers"])
         self._request_id = request_id_of(self._headers)
-        self._reply_headers = [(b"x-request-id", self._request_id.encode())]
+        self._reply_headers = [(name, self._request_id.encode()) for name in endpoint.id_headers]
         self._model = ""
         self._body_bytes = 0
         self._body_read = False

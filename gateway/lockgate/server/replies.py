@@ -54,7 +54,8 @@ class EventStream:
 
     async def send(self, events: Sequence[Event], *, last: bool) -> None:
         self._kept += self._encoder.events(events)
-        if not last:
+        # Events that the dialect holds back are silence to the client, and must not put off a heartbeat.
+        if self._kept and not last:
             await self._write(more=True)
 
     async def finish(self, ending: bytes) -> None:

@@ -45,3 +45,11 @@ def abandoned_post(gateway, path, body):
     with socket.create_connection(("127.0.0.1", gateway.port)) as client:
         client.sendall(http_request(path, body))
         yield
+
+
+def named_events(response):
+    """The events of a stream in which each has a name that repeats its `type`."""
+    frames = [frame.split("\n") for frame in response.text.removesuffix("\n\n").split("\n\n")]
+    events = [json.loads(data.removeprefix("data: ")) for _, data in frames]
+    assert [name for name, _ in frames] == [f"event: {event['type']}" for event in events]
+    return events
