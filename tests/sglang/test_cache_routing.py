@@ -30,7 +30,7 @@ def cached_tokens_of_later_turns(gateway):
     cached = []
     for _ in range(TURNS):
         for messages in chats:
-            messages.append({"role": "user", "content": "Tell me more about the locks on this canal. " * 7})
+            messages.append({"role": "user", "content": "Tell me more about the locks on this canal. " * 13})
             answer = gateway.openai.chat.completions.create(model="m", messages=messages, max_tokens=2, temperature=0)
             messages.append({"role": "assistant", "content": answer.choices[0].message.content})
             cached.append(answer.usage.prompt_tokens_details.cached_tokens)
@@ -43,7 +43,7 @@ def test_conversations_find_more_of_their_history_cached_than_with_round_robin(g
     gateway.serve(two_replicas, policy="round-robin")
     in_turns = cached_tokens_of_later_turns(gateway)
     print(f"cached tokens: {by_default} by default, {in_turns} with round-robin")
-    assert min(by_default) > 64
+    assert min(by_default) > 128
     assert sum(by_default) > 1.5 * sum(in_turns)
 
 

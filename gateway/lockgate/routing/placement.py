@@ -9,14 +9,14 @@ import asyncio
 import itertools
 import random
 from bisect import insort
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from msgspec import Struct
 
 from lockgate.routing.policies import MISS_PRICE, POLICIES, Query
 from lockgate.routing.prefix_index import prefix_keys
-from lockgate.routing.replica import Lease, Replica
+from lockgate.routing.replica import Lease, OnChange, Replica
 from lockgate.table import Policy
 
 # After this long a request is sent whatever its replica is doing, so holding costs an overloaded engine no throughput.
@@ -55,8 +55,7 @@ class _Held:
 class Placement:
     """One for each backend."""
 
-    def __init__(self, publish: Callable[[Replica, Sequence[int]], None]) -> None:
-        """`publish` hears of every change in this gateway's load on a replica, and of the prefix keys sent to it."""
+    def __init__(self, publish: OnChange) -> None:
         self.policy: Policy = "cache-aware"
         self._publish = publish
         self._turns = itertools.count(random.randrange(2**16))
@@ -94,16 +93,19 @@ class Placement:
         return query.tokens >= MIN_HELD_TOKENS and self.policy == "cache-aware" and not replica.info.embeds
 
     def _grant(self, replica: Replica, query: Query, width: int) -> Lease:
-        lease = Lease(replica, width, query.uncached_on(replica), self._on_less_load)
-        if query.prefix_keys:
-            replica.index.add(query.prefix_keys)
-        self._publish(replica, query.prefix_keys)
+        lease = Lease(replica, width, query.uncached_on(replica), query.prefix_keys, self._on_less_load)
+        self._record(replica, query.prefix_keys)
         return lease
 
-    def _on_less_load(self, replica: Replica) -> None:
-        self._publish(replica, ())
+    def _on_less_load(self, replica: Replica, prefix_keys: Sequence[int]) -> None:
+        self._record(replica, prefix_keys)
         if self._held:
             self.reconsider(replica)
+
+    def _record(self, replica: Replica, prefix_keys: Sequence[int]) -> None:
+        if prefix_keys:
+            replica.index.add(prefix_keys)
+        self._publish(replica, prefix_keys)
 
     async def _hold(self, replicas: Sequence[Replica], query: Query, width: int, favourite: Replica) -> Lease | None:
         loop = asyncio.get_running_loop()

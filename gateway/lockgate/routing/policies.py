@@ -1,5 +1,6 @@
 """The rules that choose a replica. To add one, name it in `table.Policy` and give its function in `POLICIES`."""
 
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 
@@ -38,9 +39,9 @@ Rule = Callable[[Sequence[Replica], Query], Replica]
 """The replicas come in an order that turns with every request, so a rule spreads ties by taking the first."""
 
 
-def _loads(replicas: Sequence[Replica]) -> list[float]:
+def _loads(replicas: Sequence[Replica]) -> list[int]:
     """A new replica starts as if it had the mean load, which fades. Being empty, it would else get everything."""
-    loads: list[float] = [replica.running + replica.remote_running for replica in replicas]
+    loads = [replica.running + replica.remote_running for replica in replicas]
     mean, ramp_began = sum(loads) / len(loads), time.monotonic() - RAMP_SECONDS
     for position, replica in enumerate(replicas):
         if replica.ready_since > ramp_began:
@@ -59,19 +60,22 @@ def least_load(replicas: Sequence[Replica], query: Query) -> Replica:
 
 
 def cache_aware(replicas: Sequence[Replica], query: Query) -> Replica:
-    loads, uncached = _loads(replicas), list(map(query.uncached_on, replicas))
+    loads = _loads(replicas)
+    uncached = list(map(query.uncached_on, replicas)) if query.prefix_keys else [query.tokens] * len(replicas)
     lightest, new_tokens = min(loads), min(uncached)
     # New tokens must be prefilled somewhere: best where that pauses the fewest streams.
     pause_price = new_tokens / (sum(loads) / len(loads) + 1)
-    prices = [
-        replica.queued_prefill
-        + MISS_PRICE * (tokens - new_tokens)
-        + pause_price * load
-        + CROWDING_PRICE * (load - lightest) ** 2 / (lightest + 1)
-        + FOREIGN_SHARE_PRICE * new_tokens * replica.in_foreign_share
-        for replica, load, tokens in zip(replicas, loads, uncached, strict=True)
-    ]
-    return replicas[prices.index(min(prices))]
+    crowding_price = CROWDING_PRICE / (lightest + 1)
+    best, best_price = replicas[0], math.inf
+    for position, replica in enumerate(replicas):
+        excess = loads[position] - lightest
+        price = (pause_price + crowding_price * excess) * excess
+        price += replica.queued_prefill + MISS_PRICE * uncached[position]
+        if replica.in_foreign_share:
+            price += FOREIGN_SHARE_PRICE * new_tokens
+        if price < best_price:
+            best, best_price = replica, price
+    return best
 
 
 def session(replicas: Sequence[Replica], query: Query) -> Replica:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 # A prompt is hashed in blocks, which are finer at its start so that short chats are told apart too.
-FIRST_ENDS = (0, 64, 128, 192, 256, 384, 512, 768, 1024)
+FIRST_ENDS = (0, 128, 192, 256, 384, 512, 768, 1024)
 BLOCK_TOKENS = 512
 # For all replicas together. A block takes about 130 bytes, so this is about 50 MB.
 MAX_BLOCKS = 400_000
@@ -32,6 +32,8 @@ def prefix_keys(ids: list[int], cache_salt: str | None, adapter: str | None) -> 
     Engines cache separately for each salt and adapter, so those give different keys.
     """
     keys: list[int] = []
+    if len(ids) < FIRST_ENDS[1]:
+        return keys
     key, start = stable_hash(cache_salt, adapter), 0
     while (end := tokens_in(len(keys) + 1)) <= len(ids):
         keys.append(key := hash((key, tuple(ids[start:end]))))

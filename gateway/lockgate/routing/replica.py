@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 from lockgate.engine.transport import EngineInfo, Transport
@@ -77,30 +77,39 @@ class Replica:
         return ReplicaReport(state=self.state, reason=self.reason, message=self.message, running=self.running)
 
 
+OnChange = Callable[[Replica, Sequence[int]], None]
+"""Hears that this gateway's load on a replica has changed, and the prefix keys that were used on it, if any."""
+
+
 class Lease:
     """One attempt's share of a replica's load. It is released exactly once."""
 
-    __slots__ = ("_on_less_load", "_prefill", "_width", "replica")
+    __slots__ = ("_on_change", "_prefill", "_prefix_keys", "_width", "replica")
 
-    def __init__(self, replica: Replica, width: int, prefill: int, on_less_load: Callable[[Replica], None]) -> None:
+    def __init__(
+        self, replica: Replica, width: int, prefill: int, prefix_keys: Sequence[int], on_change: OnChange
+    ) -> None:
         self.replica = replica
         self._width = width
         self._prefill = prefill
-        self._on_less_load = on_less_load
+        self._prefix_keys = prefix_keys
+        self._on_change = on_change
         replica.running += width
         replica.own_prefill += prefill
         replica.queued_prefill += prefill
 
     def first_token(self) -> None:
         if self._prefill:
-            self._give_back()
+            self._end_prefill()
+            self._on_change(self.replica, ())
 
     def release(self) -> None:
         self.replica.running -= self._width
-        self._give_back()
+        self._end_prefill()
+        # An engine keeps a prompt while it runs, so its age in the cache counts from now.
+        self._on_change(self.replica, self._prefix_keys if self.replica.state == "ready" else ())
 
-    def _give_back(self) -> None:
+    def _end_prefill(self) -> None:
         self.replica.own_prefill -= self._prefill
         self.replica.queued_prefill -= self._prefill
         self._prefill = 0
-        self._on_less_load(self.replica)

@@ -5,6 +5,7 @@ import pytest
 
 from lockgate.routing.placement import Placement
 from lockgate.routing.policies import POLICIES
+from lockgate.routing.prefix_index import prefix_keys
 from lockgate.table import Policy
 from tests.support.replicas import demand, replicas, text
 
@@ -46,6 +47,16 @@ async def test_chats_that_share_a_long_system_prompt_spread_and_then_stay():
     for chat, lease in enumerate(leases):
         lease.release()
         assert (await router.start(system + text(chat, 1200))).replica is lease.replica
+
+
+async def test_a_prompt_ages_in_the_cache_only_once_its_answer_has_ended():
+    (replica,) = replicas(1, cache_tokens=2048)
+    router = Router([replica])
+    slow = await router.start(text("slow", 1024))
+    await router.serve(text("quick", 1024))
+    slow.release()
+    await router.serve(text("next", 1024))
+    assert replica.index.cached_tokens(prefix_keys(text("slow", 1024), None, None)) == 1024
 
 
 async def test_a_long_history_outweighs_some_load_and_a_short_one_does_not():

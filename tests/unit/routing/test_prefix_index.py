@@ -31,8 +31,8 @@ def test_the_estimate_is_within_a_block_below_the_shared_prefix(shared, first, s
 
 def test_one_changed_token_ends_the_match_there():
     prompt = text(0, 100_000)
-    changed = [*prompt[:70], prompt[70] + 1, *prompt[71:]]
-    assert index_of(prompt).cached_tokens(keys(changed)) == 64
+    changed = [*prompt[:200], prompt[200] + 1, *prompt[201:]]
+    assert index_of(prompt).cached_tokens(keys(changed)) == 192
 
 
 @pytest.mark.parametrize("other", [{"salt": "tenant"}, {"adapter": "tenant"}])
