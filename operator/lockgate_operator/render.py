@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from lockgate_operator.backends.workloads import workloads
-from lockgate_operator.manifests.backend import revision_objects, shared_objects
+from lockgate_operator.manifests import backend as manifests
 from lockgate_operator.manifests.gateway import gateway_objects
 from lockgate_operator.manifests.patch import Refused
 from lockgate_operator.manifests.revision import Revision
@@ -17,8 +16,14 @@ from lockgate_operator.settings import Settings
 def _backend_objects(backend: ModelBackend, settings: Settings) -> list[Json]:
     spec, revision = backend.spec, Revision.render(backend, settings)
     size = spec.autoscaling.min_replicas if spec.autoscaling else spec.replicas
-    _record, launcher = revision_objects(backend, revision)
-    return [*workloads(backend, revision, size, [], lambda _: 0, 0), *shared_objects(backend, settings), launcher]
+    names = [manifests.group_name(backend, revision, index) for index in range(size)]
+    pods = (
+        manifests.groups(backend, revision, names)
+        if spec.nodes > 1
+        else [manifests.deployment(backend, revision, size)]
+    )
+    _record, launcher = manifests.revision_objects(backend, revision)
+    return [*pods, *manifests.shared_objects(backend, settings), launcher]
 
 
 def _objects(document: Document, settings: Settings) -> list[Json]:

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from tests.support.cluster import Cluster
+from tests.support.site import open_site
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -16,3 +17,33 @@ def cluster():
     cluster = Cluster()
     cluster.install_chart()
     return cluster
+
+
+@pytest.fixture
+def site(cluster):
+    """An empty namespace."""
+    with open_site(cluster, "test") as site:
+        yield site
+
+
+@pytest.fixture(scope="module")
+def _site_with_gateway(cluster):
+    with open_site(cluster, "served") as site:
+        site.open_gateway()
+        yield site
+
+
+@pytest.fixture
+def served(_site_with_gateway):
+    """A namespace with the Gateway `llm` and no backend. A module's tests share the gateway."""
+    site = _site_with_gateway
+    yield site
+    site.api.delete(site.path("ModelBackend"))
+    site.api.delete(site.path("Pod"), params={"labelSelector": "lockgate.dev/backend", "gracePeriodSeconds": 1})
+
+
+@pytest.fixture
+def one_gpu(cluster):
+    cluster.set_gpus(1)
+    yield
+    cluster.set_gpus(0)

@@ -2,17 +2,21 @@
 
 from collections.abc import Sequence
 
-from lockgate_operator.backends.replicas import Replica, worst
+from lockgate_operator.backends.replicas import Replica
 from lockgate_operator.backends.rollout import Phase, Plan, Situation
+from lockgate_operator.backends.workloads import Fleet
 from lockgate_operator.cluster import pods
 from lockgate_operator.cluster.status import Finding
 from lockgate_operator.gateways.reports import Sightings
+from lockgate_operator.manifests import meta
 from lockgate_operator.manifests.engine import CONTAINER
+from lockgate_operator.manifests.patch import Refused
 from lockgate_operator.resources.backend import ModelBackend
+from lockgate_operator.resources.base import Json
 
 # Reasons for not being ready that time alone mends. Gateways hold requests for these, and refuse them for the rest.
 COMING_UP = ("Starting", "Loading", "Verifying")
-NO_ROOM = ("NoFreeGPU", "NoCapacity", "QuotaExceeded", "Unschedulable")
+NO_ROOM = ("NoFreeGPU", "NoCapacity", "QuotaExceeded", "Unschedulable", "VolumeNotBound")
 
 
 def _coming_up(replicas: Sequence[Replica], sightings: Sightings) -> tuple[str, str]:
@@ -30,30 +34,30 @@ def _coming_up(replicas: Sequence[Replica], sightings: Sightings) -> tuple[str, 
     return "Starting", "The pods are being created. If this lasts, see: kubectl get events"
 
 
-def ready(
-    backend: ModelBackend, situation: Situation, plan: Plan, replicas: Sequence[Replica], sightings: Sightings
-) -> Finding:
+def ready(fleet: Fleet, situation: Situation, plan: Plan) -> Finding:
     planned = {revision for revision, size in plan.sizes.items() if size}
     pools = [pool for revision, pool in situation.pools.items() if revision in planned]
-    problem = worst([pool.problem for pool in pools])
+    problem = pods.worst([pool.problem for pool in pools])
     if situation.desired == 0:
-        if backend.spec.autoscaling:
+        if fleet.backend.spec.autoscaling:
             return Finding("Ready", True, "ScaledToZero", "No engine runs. The next request wakes one.")
         return Finding("Ready", False, "ScaledToZero", "spec.replicas is 0.")
     if serving := sum(pool.serving for pool in pools):
         message = f"{serving} of {situation.desired} replicas can answer."
-        if not sightings.gateways:
+        if not fleet.sightings.gateways:
             message += " No Gateway selects this backend, so no client can reach it."
         if problem and serving < situation.desired:
             return Finding("Ready", True, "Degraded", f"{message} {problem.message}", warning=True)
         return Finding("Ready", True, "Serving", message)
     if problem:
         return Finding("Ready", False, problem.reason, problem.message, warning=True)
-    live = [replica for replica in replicas if replica.revision in planned and not replica.stopping]
-    return Finding("Ready", False, *_coming_up(live, sightings))
+    live = [replica for replica in fleet.replicas if replica.revision in planned and not replica.stopping]
+    return Finding("Ready", False, *_coming_up(live, fleet.sightings))
 
 
-def rolled_out(backend: ModelBackend, situation: Situation, plan: Plan) -> Finding:
+def rolled_out(backend: ModelBackend, situation: Situation, plan: Plan, refusal: Refused | None) -> Finding:
+    if refusal and plan.phase is not Phase.HALTED:
+        return Finding("RolledOut", False, "Refused", str(refusal), warning=True)
     problem, revision = situation.new.problem, f"Revision {situation.target}"
     cause = f"{problem.reason}: {problem.message}" if problem else ""
     progress = f"{revision} serves on {situation.new.serving} of {situation.desired} replicas."
@@ -90,3 +94,17 @@ def adapters_loaded(backend: ModelBackend, replicas: Sequence[Replica]) -> Findi
     if any(replica.adapters.loaded != wanted for replica in replicas):
         return Finding("AdaptersLoaded", False, "Updating", "Adapters are being loaded or unloaded.")
     return Finding("AdaptersLoaded", True, "Loaded", f"Every engine that is up has the {len(wanted)} adapters.")
+
+
+def fields(fleet: Fleet, situation: Situation, plan: Plan) -> Json:
+    """The rest of the status."""
+    return {
+        "replicas": sum(not replica.stopping for replica in fleet.replicas),
+        "readyReplicas": sum(pool.serving for pool in situation.pools.values()),
+        "updatedReplicas": situation.new.serving,
+        "desiredReplicas": situation.desired,
+        "selector": meta.selector_text(meta.owner_label(fleet.backend) | {meta.POD_INDEX: "0"}),
+        "revision": situation.target,
+        "stableRevision": plan.stable,
+        "haltedRevision": situation.target if plan.phase is Phase.HALTED else None,
+    }

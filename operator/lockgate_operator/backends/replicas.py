@@ -98,37 +98,29 @@ class Replica:
         if verdict.get("status") == "False":
             message = f"Pod {self.leader_name} failed its check: {verdict.get('message', '')}"
             found.append(Problem(verdict["reason"], message))
-        return worst(found)
-
-
-def worst(problems: list[Problem | None]) -> Problem | None:
-    return max(filter(None, problems), key=lambda problem: problem.fatal, default=None)
-
-
-def _label(body: Json, name: str) -> str:
-    return str(body["metadata"]["labels"].get(name, ""))
+        return pods.worst(found)
 
 
 def find_replicas(store: Store, backend: ModelBackend) -> list[Replica]:
     replicas = []
     groups: defaultdict[str, list[Json]] = defaultdict(list)
     for pod in store.pods(backend):
-        if group := _label(pod, meta.REPLICA_GROUP):
+        if group := meta.label(pod, meta.REPLICA_GROUP):
             groups[group].append(pod)
         else:
             replicas.append(
-                Replica(pod["metadata"]["name"], _label(pod, meta.REVISION), 1, [pod], pods.is_stopping(pod))
+                Replica(pod["metadata"]["name"], meta.label(pod, meta.REVISION), 1, [pod], pods.is_stopping(pod))
             )
     for members in groups.values():
-        members.sort(key=lambda pod: int(_label(pod, meta.POD_INDEX)))
+        members.sort(key=lambda pod: int(meta.label(pod, meta.POD_INDEX)))
     for owner in store.children(backend, "StatefulSet"):
         name = owner["metadata"]["name"]
         size = owner["spec"]["replicas"]
         replicas.append(
-            Replica(name, _label(owner, meta.REVISION), size, groups.pop(name, []), pods.is_stopping(owner))
+            Replica(name, meta.label(owner, meta.REVISION), size, groups.pop(name, []), pods.is_stopping(owner))
         )
     for name, members in groups.items():
-        replicas.append(Replica(name, _label(members[0], meta.REVISION), len(members), members, stopping=True))
+        replicas.append(Replica(name, meta.label(members[0], meta.REVISION), len(members), members, stopping=True))
     return replicas
 
 

@@ -5,14 +5,17 @@ Without room for the extra replica, one old replica goes first. If the new revis
 carry the load, it is withdrawn and the last good revision comes back.
 """
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import StrEnum
 
 from lockgate_operator.cluster.pods import Problem
 from lockgate_operator.resources.backend import Rollout
 
-# How long the scheduler gets to place a new replica once an old one has made room.
+# The scheduler tries a waiting pod again up to ten seconds after another has gone.
+RESCHEDULE_SECONDS = 15
+# How long a new replica may go without a node after an old one has made room for it.
 PLACEMENT_SECONDS = 60
 
 
@@ -43,7 +46,7 @@ class Vacancy:
     target: str
     old_limit: int
     placed_before: int
-    since: float
+    made_at: float
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,8 @@ class Situation:
     now: float
     halted: bool = False
     vacancy: Vacancy | None = None
+    freed_at: float = -math.inf
+    """When a replica was last seen stopping."""
 
     @property
     def new(self) -> Pool:
@@ -70,6 +75,7 @@ class Situation:
 class Plan:
     sizes: dict[str, int]
     phase: Phase
+    stable: str | None
     vacancy: Vacancy | None = None
 
 
@@ -87,21 +93,23 @@ def _fall_back(situation: Situation) -> Plan:
     proven = min(situation.new.serving, situation.desired)
     sizes = _keep_old(situation, situation.desired - proven) | {situation.target: proven}
     sizes[situation.stable] = sizes.get(situation.stable, 0) + situation.desired - sum(sizes.values())
-    return Plan(sizes, Phase.HALTED)
+    return Plan(sizes, Phase.HALTED, situation.stable)
 
 
 def _next_vacancy(situation: Situation, old: int) -> Vacancy | None:
     new, vacancy = situation.new, situation.vacancy
-    stopping = any(pool.stopping for pool in situation.pools.values())
     if vacancy and vacancy.target == situation.target and new.serving <= vacancy.placed_before:
-        waiting_for_scheduler = not stopping and new.placed <= vacancy.placed_before
-        return vacancy if waiting_for_scheduler else replace(vacancy, since=situation.now)
+        return vacancy
     since = new.problem.no_room_since if new.problem else None
-    if since is None or situation.now - since < situation.policy.surge_wait_seconds:
+    if since is None or not old or new.placed > new.serving or not situation.policy.replace_in_place:
         return None
-    if not situation.policy.replace_in_place or not old or stopping or new.placed > new.serving:
-        return None
-    return Vacancy(situation.target, old - 1, new.placed, situation.now)
+    due = max(since + situation.policy.surge_wait_seconds, situation.freed_at + RESCHEDULE_SECONDS)
+    return Vacancy(situation.target, old - 1, new.placed, situation.now) if situation.now >= due else None
+
+
+def _went_unused(situation: Situation, vacancy: Vacancy) -> bool:
+    waited = situation.now - max(vacancy.made_at, situation.freed_at)
+    return situation.new.placed <= vacancy.placed_before and waited > PLACEMENT_SECONDS
 
 
 def plan(situation: Situation) -> Plan:
@@ -114,15 +122,15 @@ def plan(situation: Situation) -> Plan:
     vacancy = _next_vacancy(situation, old) if missing else None
     if vacancy:
         old = min(old, vacancy.old_limit)
-    never_placed = vacancy is not None and situation.now - vacancy.since > PLACEMENT_SECONDS
+    never_placed = vacancy is not None and _went_unused(situation, vacancy)
     if situation.can_fall_back and ((failing and old < missing) or never_placed):
         return _fall_back(situation)
 
     sizes = _keep_old(situation, old) | {situation.target: max(desired - old, min(desired, new.serving + 1))}
     if not old and (new.serving or not desired or not situation.can_fall_back):
-        return Plan(sizes, Phase.COMPLETE)
+        return Plan(sizes, Phase.COMPLETE, situation.target if new.serving else situation.stable)
     if failing:
-        return Plan(sizes, Phase.FAILING, vacancy)
+        return Plan(sizes, Phase.FAILING, situation.stable, vacancy)
     if vacancy:
-        return Plan(sizes, Phase.IN_PLACE, vacancy)
-    return Plan(sizes, Phase.WAITING if new.problem else Phase.PROGRESSING)
+        return Plan(sizes, Phase.IN_PLACE, situation.stable, vacancy)
+    return Plan(sizes, Phase.WAITING if new.problem else Phase.PROGRESSING, situation.stable)

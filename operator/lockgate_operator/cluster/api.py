@@ -72,7 +72,7 @@ async def connect() -> client.ApiClient:
     if "KUBERNETES_SERVICE_HOST" in os.environ:
         config.load_incluster_config()  # type: ignore[no-untyped-call]
     else:
-        await config.load_kube_config()
+        await config.load_kube_config()  # type: ignore[no-untyped-call]
     return client.ApiClient()
 
 

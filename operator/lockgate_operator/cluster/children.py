@@ -54,11 +54,15 @@ class Children:
         self._applied[ref] = (content, _edit_mark(live))
         log.info("Applied", extra=ref.log_fields)
 
-    async def apply_all(self, owner: Resource, wanted: Sequence[Json]) -> None:
-        """One object that is refused does not keep the others from being applied."""
+    async def apply_all(self, owner: Resource, wanted: Sequence[Json]) -> Refused | None:
+        """An object that is refused does not keep the others from being applied."""
+        refusal = None
         for outcome in await asyncio.gather(*(self.apply(owner, body) for body in wanted), return_exceptions=True):
-            if outcome is not None:
+            if isinstance(outcome, Refused):
+                refusal = refusal or outcome
+            elif outcome is not None:
                 raise outcome
+        return refusal
 
     async def prune(self, owner: Resource, wanted: Sequence[Json]) -> None:
         keep = {Ref.of(body) for body in wanted}

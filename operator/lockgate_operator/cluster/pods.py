@@ -21,6 +21,10 @@ class Problem:
     """Set if stopping another pod could mend it."""
 
 
+def worst(problems: list[Problem | None]) -> Problem | None:
+    return max(filter(None, problems), key=lambda problem: problem.fatal, default=None)
+
+
 def condition(body: Json, kind: str) -> Json:
     return next((each for each in body.get("status", {}).get("conditions", []) if each["type"] == kind), {})
 
@@ -48,8 +52,9 @@ def running_id(pod: Json, container: str) -> str | None:
 def _unschedulable(state: Json) -> Problem:
     message = state.get("message", "").partition(" preemption:")[0].partition(" no new claims")[0]
     if "persistentvolumeclaim" in message.lower():
-        missing = "not found" in message
-        return Problem("VolumeUnavailable", f"A volume is missing or not bound: {message}", fatal=missing)
+        if missing := re.search(r'persistentvolumeclaim "(.+?)" not found', message):
+            return Problem("VolumeUnavailable", f"There is no PersistentVolumeClaim {missing[1]}. Create it.")
+        return Problem("VolumeNotBound", f"A claim has no volume yet. See: kubectl describe pvc ({message})", False)
     if short := re.findall(r"Insufficient ([\w./-]*\w)", message):
         since = changed_at(state)
         if any("gpu" in name for name in short):

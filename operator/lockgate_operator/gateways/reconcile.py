@@ -6,7 +6,7 @@ import secrets
 from pydantic import ValidationError
 
 from lockgate.table import TABLE_SECRET_KEY, BackendRoute, RouteTable
-from lockgate_operator.backends.replicas import find_replicas, find_revisions, worst
+from lockgate_operator.backends.replicas import find_replicas, find_revisions
 from lockgate_operator.cluster import pods
 from lockgate_operator.cluster.api import ApiError
 from lockgate_operator.cluster.children import Children
@@ -126,7 +126,7 @@ class GatewayReconciler:
         if gateway.spec.replicas == 0:
             return Finding("Ready", False, "ScaledToZero", "spec.replicas is 0.")
         problems = [pods.diagnose(pod, proven=False) for pod in live]
-        problem = worst([*problems, *map(pods.refused_pods, self._context.store.children(gateway, "Deployment"))])
+        problem = pods.worst([*problems, *map(pods.refused_pods, self._context.store.children(gateway, "Deployment"))])
         if ready := sum(pods.holds(pod, "Ready") for pod in live):
             message = f"{ready} of {gateway.spec.replicas} pods serve at {manifests.url(gateway)}."
             if problem:

@@ -63,7 +63,8 @@ def engine_flags(backend: ModelBackend) -> list[str]:
     if spec.context_length:
         flags.append(f"--context-length={spec.context_length}")
     if spec.task == "embed":
-        flags.append("--is-embedding")
+        # An encoder's vectors are wrong when an input is split, and /encode cannot keep keys' caches apart.
+        flags += ["--is-embedding", "--disable-radix-cache", "--chunked-prefill-size=-1"]
     if spec.nodes > 1:
         flags += [
             f"--nnodes={spec.nodes}",

@@ -49,7 +49,7 @@ def _template(gateway: Gateway, settings: Settings) -> Json:
             {"name": "http", "containerPort": meta.CLIENT_PORT},
             {"name": "admin", "containerPort": meta.ADMIN_PORT},
         ],
-        "resources": spec.resources.manifest() if spec.resources else {"requests": {"cpu": "100m", "memory": "256Mi"}},
+        "resources": spec.resources.manifest() if spec.resources else {"requests": {"cpu": "100m", "memory": "512Mi"}},
         "securityContext": {"readOnlyRootFilesystem": True, "capabilities": {"drop": ["ALL"]}},
         "startupProbe": probe("/healthz", "admin", period=1, failures=120),
         "readinessProbe": probe("/readyz", "admin", period=2, failures=3),

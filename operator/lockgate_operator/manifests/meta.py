@@ -24,6 +24,10 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
+def label(body: Json, name: str) -> str:
+    return str(body["metadata"].get("labels", {}).get(name, ""))
+
+
 def owner_label(owner: Resource) -> dict[str, str]:
     return {BACKEND if owner.kind == "ModelBackend" else GATEWAY: owner.name}
 

@@ -7,6 +7,7 @@ from pydantic import Field, StringConstraints
 from lockgate.table import Task, ToolFormat
 from lockgate_operator.resources.base import (
     EntryName,
+    NamedList,
     ObjectName,
     Part,
     PodSettings,
@@ -16,7 +17,6 @@ from lockgate_operator.resources.base import (
     ServedName,
     ShortName,
     Status,
-    keyed_by,
 )
 from lockgate_operator.resources.reserved_flags import RESERVED_FLAG_RULES
 
@@ -98,7 +98,7 @@ class Adapter(Part):
 
 
 class Lora(Part):
-    adapters: list[Adapter] = Field(default=[], max_length=256, json_schema_extra=keyed_by("name"))
+    adapters: NamedList[Adapter] = Field(default=[], max_length=256)
     """Changing this list restarts no engine."""
     max_rank: int = Field(default=64, ge=1)
     """The highest rank that an adapter may have."""

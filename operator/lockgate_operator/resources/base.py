@@ -1,10 +1,20 @@
 """What both resources are made of."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, WithJsonSchema, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    WithJsonSchema,
+    model_validator,
+)
 from pydantic.alias_generators import to_camel
 
 GROUP = "lockgate.dev"
@@ -18,9 +28,12 @@ ShortName = Annotated[str, StringConstraints(max_length=40, pattern=DNS_LABEL)]
 ObjectName = Annotated[str, StringConstraints(max_length=253, pattern=r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$")]
 EntryName = Annotated[str, StringConstraints(max_length=253, pattern=r"^[-._a-zA-Z0-9]+$")]
 ServedName = Annotated[str, StringConstraints(max_length=253, pattern=r"^[A-Za-z0-9][-A-Za-z0-9._/:@]*$")]
+_QUANTITY = r"^[0-9]+(\.[0-9]+)?(m|k|[MGTP]|[KMGTP]i)?$"
 Quantity = Annotated[
-    int | str,
-    WithJsonSchema({"x-kubernetes-int-or-string": True, "pattern": r"^[0-9]+(\.[0-9]+)?(m|k|[MGTP]|[KMGTP]i)?$"}),
+    str,
+    StringConstraints(pattern=_QUANTITY),
+    BeforeValidator(lambda value: str(value) if type(value) is int else value),
+    WithJsonSchema({"x-kubernetes-int-or-string": True, "pattern": _QUANTITY}),
 ]
 FreeForm = Annotated[Json, WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})]
 
@@ -61,9 +74,19 @@ class Part(BaseModel):
         return self.model_dump(mode="json", exclude_none=True)
 
 
-def keyed_by(key: str) -> Json:
-    """Has the API server refuse two list items with one key."""
+def _keyed_by(key: str) -> Json:
     return {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": [key]}
+
+
+def _refuse_duplicates(items: list[Any]) -> list[Any]:
+    for name, count in Counter(item.name for item in items).items():
+        if count > 1:
+            raise ValueError(f"duplicate name {name!r}")
+    return items
+
+
+Item = TypeVar("Item")
+NamedList = Annotated[list[Item], AfterValidator(_refuse_duplicates), Field(json_schema_extra=_keyed_by("name"))]
 
 
 class KeyReference(Part):
@@ -142,7 +165,7 @@ class PodSettings(Part):
     """The container image. The default comes from the chart."""
     image_pull_secrets: list[ObjectName] = []
     """The names of Secrets for pulling the image."""
-    env: list[EnvVar] = Field(default=[], max_length=100, json_schema_extra=keyed_by("name"))
+    env: NamedList[EnvVar] = Field(default=[], max_length=100)
     """More environment variables."""
     resources: Resources | None = None
     """CPU, memory and other resources of each pod. They replace the default requests."""
@@ -188,7 +211,7 @@ class Status(Part):
     """Replicas that can answer."""
     selector: str = ""
     """The label selector of the replicas' pods, for autoscalers."""
-    conditions: list[Condition] = Field(default=[], json_schema_extra=keyed_by("type"))
+    conditions: list[Condition] = Field(default=[], json_schema_extra=_keyed_by("type"))
     """Whether it works, and if not, why."""
 
     def condition(self, kind: str) -> Condition | None:

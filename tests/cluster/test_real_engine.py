@@ -1,0 +1,127 @@
+"""Real SGLang, on the CPU, in pods that the operator made. Each start takes about a minute."""
+
+import base64
+import json
+import struct
+
+import numpy
+import openai
+import pytest
+
+from tests.support.models import SMOL, model_folder
+from tests.support.resources import resource
+from tests.support.site import until
+
+START_SECONDS = 480
+QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
+
+
+def real(name: str, **spec) -> dict:
+    return resource("ModelBackend", name, {"model": SMOL, "gpus": 0, "contextLength": 2048, "resources": {}} | spec)
+
+
+def sdk(site, key=None) -> openai.OpenAI:
+    return openai.OpenAI(base_url=f"{site.url()}/v1", api_key=key or site.key, max_retries=0, timeout=START_SECONDS)
+
+
+def streamed_answer(site, model: str) -> str:
+    stream = sdk(site).chat.completions.create(
+        model=model, messages=QUESTION, temperature=0, max_tokens=16, stream=True
+    )
+    return "".join(chunk.choices[0].delta.content or "" for chunk in stream if chunk.choices)
+
+
+def adapter_files() -> dict[str, bytes]:
+    """A LoRA adapter for SmolLM2 in PEFT's format, with random weights that are large enough to change its answers."""
+    model, rank = json.loads((model_folder(SMOL) / "config.json").read_text()), 4
+    hidden = model["hidden_size"]
+    widths = {"q_proj": hidden, "v_proj": hidden * model["num_key_value_heads"] // model["num_attention_heads"]}
+    chance, header, data = numpy.random.default_rng(0), {}, b""
+    for layer in range(model["num_hidden_layers"]):
+        for module, width in widths.items():
+            for half, shape in (("A", (rank, hidden)), ("B", (width, rank))):
+                weights = chance.normal(0, 0.2, shape).astype("<f2").tobytes()
+                name = f"base_model.model.model.layers.{layer}.self_attn.{module}.lora_{half}.weight"
+                header[name] = {"dtype": "F16", "shape": shape, "data_offsets": [len(data), len(data) + len(weights)]}
+                data += weights
+    index = json.dumps(header).encode()
+    config = {
+        "peft_type": "LORA",
+        "r": rank,
+        "lora_alpha": rank,
+        "target_modules": list(widths),
+        "base_model_name_or_path": SMOL,
+    }
+    return {
+        "adapter_config.json": json.dumps(config).encode(),
+        "adapter_model.safetensors": struct.pack("<Q", len(index)) + index + data,
+    }
+
+
+def test_the_openai_sdk_wakes_a_real_engine_and_gets_its_answers(served):
+    served.apply(real("smol", autoscaling={"minReplicas": 0, "maxReplicas": 1}))
+    served.wait("smol", "ScaledToZero")
+    until(lambda: "smol" in served.models())
+
+    assert "Paris" in streamed_answer(served, "smol")
+    completion = sdk(served).completions.create(model="smol", prompt="One, two, three,", temperature=0, max_tokens=3)
+    assert "four" in completion.choices[0].text
+    assert completion.usage.completion_tokens == 3
+    with pytest.raises(openai.AuthenticationError):
+        sdk(served, key="wrong").completions.create(model="smol", prompt="Hello")
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(1800)
+def test_a_real_engine_sleeps_and_wakes_again_after_the_gateways_restart(served):
+    served.apply(real("nap", autoscaling={"minReplicas": 0, "maxReplicas": 1, "scaleDownSeconds": 1}))
+    served.wait("nap", "ScaledToZero")
+    until(lambda: "nap" in served.models())
+    assert "Paris" in streamed_answer(served, "nap")
+    served.wait("nap", "ScaledToZero")
+    until(lambda: not served.all("Pod", "lockgate.dev/backend=nap"))
+    served.restart_gateways()
+    until(lambda: len(served.all("Pod", "lockgate.dev/gateway")) == 1)
+    assert "Paris" in streamed_answer(served, "nap")
+
+
+@pytest.mark.soak
+def test_a_flag_that_sglang_does_not_know_is_named_in_the_status(site):
+    site.apply(real("typo", args=["--mem-fractoin-static=0.5"]))
+    assert "--mem-fractoin-static" in site.wait("typo", "BadArguments", timeout=START_SECONDS)["message"]
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(1800)
+def test_a_real_adapter_changes_the_answer_and_can_be_unloaded(served):
+    files = {name: base64.b64encode(content).decode() for name, content in adapter_files().items()}
+    served.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "adapter"}, "binaryData": files})
+    mount = {"name": "engine", "volumeMounts": [{"name": "adapter", "mountPath": "/adapter"}]}
+    patch = {"spec": {"volumes": [{"name": "adapter", "configMap": {"name": "adapter"}}], "containers": [mount]}}
+    served.apply(real("base", lora={"maxRank": 4, "targetModules": ["q_proj", "v_proj"]}, podTemplate=patch))
+    served.wait("base", timeout=START_SECONDS)
+    pods = served.engines("base")
+
+    adapters = [{"name": "noise", "source": "/adapter"}, {"name": "typo", "source": "/absent"}]
+    served.change("ModelBackend", "base", lora={"adapters": adapters})
+    assert "typo" in served.wait("base", "AdapterFailed", "AdaptersLoaded")["message"]
+    assert "Paris" not in streamed_answer(served, "noise")
+    assert "Paris" in streamed_answer(served, "base")
+
+    served.change("ModelBackend", "base", lora={"adapters": []})
+    served.wait("base", "Loaded", "AdaptersLoaded")
+    until(lambda: served.models() == {"base"})
+    assert served.engines("base") == pods
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(1800)
+def test_a_real_engine_runs_across_two_pods_and_comes_back_whole(served):
+    served.apply(real("split", nodes=2, pipelineStages=2))
+    served.wait("split", timeout=START_SECONDS)
+    assert "Paris" in streamed_answer(served, "split")
+    leader, worker = served.engines("split")
+    served.cluster.signal_pod(served.namespace, worker, "KILL")
+    until(lambda: leader not in served.routed("split"))
+    assert "Paris" in streamed_answer(served, "split")
+    assert not {leader, worker} & set(served.engines("split"))

@@ -1,0 +1,38 @@
+"""Specs that both the API server and `render` must refuse, each with words that its message must have."""
+
+MODEL = {"model": "Qwen/Qwen3-8B"}
+BAD_BACKENDS = {
+    "no model": ({}, "model"),
+    "a model that is a flag": ({"model": "--trust-remote-code"}, "model"),
+    "negative gpus": (MODEL | {"gpus": -1}, "gpus"),
+    "gpus in resources": (MODEL | {"resources": {"limits": {"nvidia.com/gpu": 2}}}, "with gpus"),
+    "parallelism as a flag": (MODEL | {"args": ["--tp-size", "2"]}, "use spec.gpus"),
+    "a shortened flag": (MODEL | {"args": ["--api-k=mine"]}, "--api-key"),
+    "an alias of a flag": (MODEL | {"args": ["--model", "other"]}, "use spec.model"),
+    "the end of flags": (MODEL | {"args": ["--"]}, "args may not hold"),
+    "a flag and its value in one item": (MODEL | {"args": ["--dtype bfloat16"]}, "two items"),
+    "the engine's key": (MODEL | {"env": [{"name": "LOCKGATE_ENGINE_KEY", "value": "mine"}]}, "set by the operator"),
+    "two values for a variable": (MODEL | {"env": [{"name": "A", "value": "1", "valueFrom": {}}]}, "not both"),
+    "two owners of the count": (MODEL | {"replicas": 3, "autoscaling": {"maxReplicas": 4}}, "remove one"),
+    "bounds the wrong way round": (MODEL | {"autoscaling": {"minReplicas": 3, "maxReplicas": 2}}, "above maxReplicas"),
+    "uneven stages": (MODEL | {"gpus": 8, "pipelineStages": 3}, "must divide"),
+    "a revision of a folder": ({"model": "/weights", "revision": "main"}, "only to hub models"),
+    "a folder with no volume": ({"model": "/models/llama"}, "volume.claimName"),
+    "two caches": (MODEL | {"cache": {"size": "1Gi", "nodeLocal": True}}, "exactly one"),
+    "an empty cache": (MODEL | {"cache": {}}, "exactly one"),
+    "a class with no size": (MODEL | {"cache": {"claimName": "a", "storageClassName": "b"}}, "set size"),
+    "a size in other units": (MODEL | {"cache": {"size": "100GB"}}, "size"),
+    "two adapters of one name": (MODEL | {"lora": {"adapters": [{"name": "a", "source": "/a"}] * 2}}, "uplicate"),
+}
+BAD_GATEWAYS = {
+    "an entry of no Secret": ({"keys": [{"name": "a", "secretKey": "b"}]}, "set secretName"),
+    "two keys of one name": ({"keys": [{"name": "a"}] * 2}, "uplicate"),
+    "In with no values": ({"selector": {"matchExpressions": [{"key": "a", "operator": "In"}]}}, "need values"),
+    "an unknown policy": ({"policy": "fastest"}, "least-load"),
+    "no time to connect": ({"limits": {"connectSeconds": 0}}, "connectSeconds"),
+}
+BAD_SPECS = {
+    case: (kind, *rest)
+    for kind, cases in (("ModelBackend", BAD_BACKENDS), ("Gateway", BAD_GATEWAYS))
+    for case, rest in cases.items()
+}
