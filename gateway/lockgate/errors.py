@@ -24,8 +24,9 @@ class BadRequest(GatewayError):
 
 
 class PromptTooLong(BadRequest):
-    def __init__(self, tokens: int, limit: int, param: str) -> None:
-        message = f"The prompt has {tokens} tokens, but this model's maximum context length leaves room for {limit}."
+    def __init__(self, tokens: int, limit: int, param: str, *, estimated: bool = False) -> None:
+        count = f"about {tokens}" if estimated else tokens
+        message = f"The prompt has {count} tokens, but this model's maximum context length leaves room for {limit}."
         super().__init__("context_length_exceeded", message, param=param)
         self.tokens = tokens
         self.limit = limit

@@ -167,7 +167,7 @@ def test_a_grammar_begins_where_reasoning_ends(gateway, new_engine, stream):
 
 def test_tokens_that_a_grammar_replaces_are_not_reported(gateway, new_engine):
     engine = new_engine()
-    gateway.serve(backend(engine, chatTemplate=THINKING.removesuffix("<think>")))
+    gateway.serve(backend(engine, chatTemplate="{# <think> </think> #}{{ messages[0].content }}"))
     engine.answer(engine.model.encode("\n") + engine.model.encode("Sure"), pace=0.01)
     engine.answer("{}")
     (choice,) = gateway.chat(response_format={"type": "json_object"}, logprobs=True).json()["choices"]

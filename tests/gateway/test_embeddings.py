@@ -55,3 +55,18 @@ def test_another_replica_answers_when_one_dies(gateway, new_engine):
     engines[0].always(fault=Cut())
     assert [gateway.post("/v1/embeddings", input="a").status_code for _ in range(2)] == [200, 200]
     assert engines[0].requests
+
+
+@pytest.mark.parametrize(
+    ("flags", "status"),
+    [
+        ({"disable_radix_cache": False, "chunked_prefill_size": -1}, 503),
+        ({"disable_radix_cache": True, "chunked_prefill_size": 4096}, 503),
+        ({"disable_radix_cache": True, "chunked_prefill_size": -1}, 200),
+    ],
+)
+def test_an_encoder_that_may_split_its_inputs_gets_no_traffic(gateway, new_engine, flags, status):
+    engine = new_engine(EMBEDDER, is_embedding=True, info={"embedding": {"attention": "bidirectional"}, **flags})
+    gateway.serve(backend(engine, task="embed"))
+    response = gateway.post("/v1/embeddings", input="a")
+    assert (response.status_code, "--disable-radix-cache" in response.text) == (status, status == 503)

@@ -73,6 +73,11 @@ def test_a_body_past_the_limit_is_refused_by_its_header_or_as_it_comes(gateway, 
     assert gateway.complete().status_code == 200
 
 
+def test_a_huge_prompt_or_a_mass_of_values_is_refused_before_it_is_built(gateway, engine):
+    assert "has about" in gateway.complete("a 1" * 2**20).json()["error"]["message"]
+    assert gateway.complete([1] * 2**21).status_code == 413
+
+
 def test_the_bodies_that_are_held_at_once_are_bounded(gateway, engine):
     gateway.serve(backend(engine), limits={"maxPendingBytes": 5000})
     engine.answer(gate=(gate := Gate()))

@@ -13,6 +13,7 @@ from tests.support.models import EMBEDDER, GRANITE, SMOL
 from tests.support.processes import ROOT, STATE, Process, free_port, run
 
 SGLANG = ROOT / "scripts/sglang"
+WHOLE_INPUTS = ["--disable-radix-cache", "--chunked-prefill-size", "-1"]
 
 
 @dataclass
@@ -57,7 +58,7 @@ def _real_engines(request, _grpc_port):
     engines = {
         "smol_url": RealEngine(SMOL),
         "granite_url": RealEngine(GRANITE, ["--context-length", "4096", "--incremental-streaming-output"]),
-        "embedder_url": RealEngine(EMBEDDER, ["--context-length", "512", "--is-embedding"]),
+        "embedder_url": RealEngine(EMBEDDER, ["--context-length", "512", "--is-embedding", *WHOLE_INPUTS]),
         "rust_url": rust,
         "rust_grpc_url": rust,
         "spare_smol": RealEngine(SMOL, ["--incremental-streaming-output"]),

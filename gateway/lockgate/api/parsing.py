@@ -7,9 +7,12 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from lockgate.errors import BadRequest
+from lockgate.errors import BadRequest, TooLarge
 
 Parsed = TypeVar("Parsed", bound=BaseModel)
+
+# A value takes two bytes to send and a hundred to hold. This is counted before parsing, so inside strings too.
+MAX_JSON_ITEMS = 2**21
 
 _CODES = {
     "missing": "missing_required_parameter",
@@ -28,8 +31,12 @@ _FIELD = re.compile(r"(?!(str|int|float|bool|none|dict|list)$)[a-z_][a-z0-9_]{0,
 
 
 def parse(kind: type[Parsed], body: bytes | str) -> Parsed:
+    if isinstance(body, str):
+        body = body.encode()
+    if len(body) > MAX_JSON_ITEMS and sum(map(body.count, b",[{")) > MAX_JSON_ITEMS:
+        raise TooLarge("request_too_large", f"A request may have {MAX_JSON_ITEMS} commas and opening brackets.")
     try:
-        return kind.model_validate_json(body.removeprefix(codecs.BOM_UTF8) if isinstance(body, bytes) else body)
+        return kind.model_validate_json(body.removeprefix(codecs.BOM_UTF8))
     except ValidationError as error:
         raise explain(error) from None
 

@@ -21,7 +21,13 @@ class _Server(msgspec.Struct):
     max_running_requests: int | None = None
     dp_size: int = 1
     revision: str | None = None
+    disable_radix_cache: bool = False
+    chunked_prefill_size: int | None = None
     internal_states: list[_Scheduler] = []
+
+
+class _Embedding(msgspec.Struct):
+    attention: str | None = None
 
 
 class _Model(msgspec.Struct):
@@ -29,6 +35,7 @@ class _Model(msgspec.Struct):
     tokenizer_path: str | None = None
     is_generation: bool = True
     weight_version: str | None = None
+    embedding: _Embedding | None = None
 
 
 def read_info(server_info: bytes, model_info: bytes) -> EngineInfo:
@@ -37,6 +44,11 @@ def read_info(server_info: bytes, model_info: bytes) -> EngineInfo:
         model = msgspec.json.decode(model_info, type=_Model)
     except ValueError:
         raise ReplicaFault("engine_not_sglang", "The engine does not describe itself as SGLang does.") from None
+    # With either, SGLang runs a part of the input alone, and answers 200 with a vector that is not the input's.
+    splits_inputs = not server.disable_radix_cache or (server.chunked_prefill_size or 0) > 0
+    if splits_inputs and not model.is_generation and model.embedding and model.embedding.attention == "bidirectional":
+        message = "The engine would give wrong vectors: start it with --disable-radix-cache --chunked-prefill-size -1."
+        raise ReplicaFault("unsafe_embedder", message)
     effective = sum(state.effective_max_running_requests_per_dp or 0 for state in server.internal_states)
     return EngineInfo(
         incremental=server.incremental_streaming_output,

@@ -27,6 +27,10 @@ MODEL_FILES = (
     "generation_config.json",
 )
 
+# For texts that no engine's window bounds, such as those that are only counted.
+MAX_TOKENS = 2**21
+_SLICE = 2**20
+
 _ACCEPTED_DEFAULTS: dict[str, Callable[[float], bool]] = {
     "temperature": lambda value: 0 <= value < float("inf"),
     "top_p": lambda value: 0 < value <= 1,
@@ -100,17 +104,26 @@ class Model:
         self.tool_instructions = _tool_instructions(calls) if calls else None
         """Tells the model how to write a call, for clients that describe their tools themselves."""
 
-    def encode(
-        self, text: str, *, add_start: bool = True, limit: int | None = None, param: str = "prompt"
-    ) -> list[int]:
+    def encode(self, text: str, *, add_start: bool = True, limit: int = MAX_TOKENS, param: str = "prompt") -> list[int]:
         """Control tokens are kept. A text of more than `limit` tokens is refused before its list is built."""
         try:
+            if len(text) > _SLICE:
+                self._refuse_if_far_too_long(text, limit, param)
             encoding = self._tokenizer.encode(text, add_special_tokens=add_start)
         except (UnicodeError, TypeError) as error:
             raise BadRequest("invalid_value", "The text has half of a surrogate pair.", param=param) from error
-        if limit is not None and len(encoding) > limit:
+        if len(encoding) > limit:
             raise PromptTooLong(len(encoding), limit, param)
         return encoding.ids
+
+    def _refuse_if_far_too_long(self, text: str, limit: int, param: str) -> None:
+        """Tokenizing takes tens of bytes a character, so a huge text is first counted a slice at a time."""
+        tokens = 0
+        for end in range(_SLICE, len(text), _SLICE):
+            tokens += len(self._tokenizer.encode(text[end - _SLICE : end], add_special_tokens=False))
+            # Each cut can add a few tokens.
+            if tokens > limit + end // 1000:
+                raise PromptTooLong(tokens * len(text) // end, limit, param, estimated=True)
 
     def has_token(self, token: str) -> bool:
         return self._tokenizer.token_to_id(token) is not None

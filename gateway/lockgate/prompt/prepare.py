@@ -12,7 +12,7 @@ from lockgate.output.plan import Plan
 from lockgate.output.reader import Reader
 from lockgate.output.schemas import Schema, compile_schemas
 from lockgate.prompt.chat import render, skip_reasoning
-from lockgate.prompt.model import Model
+from lockgate.prompt.model import MAX_TOKENS, Model
 from lockgate.prompt.tools import offer
 
 MAX_STOPS = 64
@@ -35,7 +35,7 @@ class Prepared(Struct, frozen=True):
         return Reader(self.plan, candidate)
 
 
-def prepare(generation: Generation, model: Model, limit: int | None = None) -> Prepared:
+def prepare(generation: Generation, model: Model, limit: int = MAX_TOKENS) -> Prepared:
     """Text of more than `limit` tokens is refused early, which spares building a huge list."""
     match generation.input:
         case Chat() as chat:
@@ -60,7 +60,7 @@ def prepare(generation: Generation, model: Model, limit: int | None = None) -> P
             )
 
 
-def _chat(chat: Chat, generation: Generation, model: Model, limit: int | None) -> Prepared:
+def _chat(chat: Chat, generation: Generation, model: Model, limit: int) -> Prepared:
     format = model.chat
     if isinstance(format, str):
         message = f"{format}. Set `chatTemplate` on its backend, or use /v1/completions."
@@ -114,7 +114,7 @@ def _chat(chat: Chat, generation: Generation, model: Model, limit: int | None) -
     return Prepared([model.encode(text, add_start=False, limit=limit, param="messages")], plan)
 
 
-def _completion(prompt: str | list[int], suffix: str | None, model: Model, limit: int | None) -> list[int]:
+def _completion(prompt: str | list[int], suffix: str | None, model: Model, limit: int) -> list[int]:
     if suffix:
         tokens = next((tokens for tokens in _INFILL_TOKENS if all(map(model.has_token, tokens))), None)
         if tokens is None:

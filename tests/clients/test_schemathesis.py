@@ -1,0 +1,37 @@
+"""Schemathesis sends what it can think of to every route of the OpenAPI document."""
+
+from tests.support.gateway import Gateway, backend
+from tests.support.models import EMBEDDER, GRANITE, model_folder
+from tests.support.processes import BIN, run
+from tests.support.scripted_engine import ScriptedEngine
+
+# Without it nearly every request would end at `model_not_found`. The gateway's own 502s are not crashes.
+HOOKS = """
+import schemathesis
+
+@schemathesis.hook
+def before_call(context, case, kwargs):
+    if isinstance(case.body, dict) and isinstance(case.body.get("model"), str):
+        case.body["model"] = "e" if case.path == "/v1/embeddings" else "m"
+
+@schemathesis.check
+def no_crash(context, response, case):
+    assert response.status_code != 500
+"""
+
+
+def test_no_request_crashes_the_gateway_or_an_engine(tmp_path):
+    (tmp_path / "hooks.py").write_text(HOOKS)
+    with (
+        ScriptedEngine(model_folder(GRANITE)) as engine,
+        ScriptedEngine(model_folder(EMBEDDER), is_embedding=True) as embedder,
+        Gateway() as gateway,
+    ):
+        engine.always("Fine.")
+        gateway.serve(backend(engine), backend(embedder, name="e", task="embed"))
+        options = "--checks no_crash --max-examples 25 --seed 1 --phases fuzzing --suppress-health-check all"
+        command = (BIN / "schemathesis", "run", f"{gateway.url}/openapi.json", *options.split())
+        run(*command, env={"SCHEMATHESIS_HOOKS": str(tmp_path / "hooks.py")}, cwd=tmp_path)
+
+        assert engine.requests and embedder.requests and not (engine.crashed or embedder.crashed)
+        assert '"exc_info"' not in gateway.process.output, gateway.process.output
