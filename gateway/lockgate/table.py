@@ -98,6 +98,18 @@ class BackendRoute(Record):
     problem: str | None = None
     """Why there is no replica, in words that clients may see."""
 
+    @model_validator(mode="after")
+    def _grpc_can_serve_it(self) -> Self:
+        if grpc := [replica for replica in self.replicas if replica.url.startswith("grpc:")]:
+            asked = {
+                "`engineKey`": self.engine_key,
+                "LoRA `adapters`": self.adapters or any(replica.adapters for replica in grpc),
+                "`task: embed`": self.task == "embed",
+            }
+            if what := next((name for name, given in asked.items() if given), None):
+                raise ValueError(f"SGLang's gRPC server does not support {what}; use an http:// address")
+        return self
+
     @property
     def served_names(self) -> tuple[str, ...]:
         return self.models or (self.name,)
