@@ -20,6 +20,7 @@ class _Server(msgspec.Struct):
     incremental_streaming_output: bool = False
     max_running_requests: int | None = None
     dp_size: int = 1
+    attn_dp_size: int | None = None
     revision: str | None = None
     disable_radix_cache: bool = False
     chunked_prefill_size: int | None = None
@@ -60,4 +61,5 @@ def read_info(server_info: bytes, model_info: bytes) -> EngineInfo:
         tokenizer=model.tokenizer_path or model.model_path,
         revision=server.revision,
         weights=f"{model.model_path}@{server.revision}#{model.weight_version}",
+        ranks=max(server.dp_size, server.attn_dp_size or 1),
     )

@@ -28,6 +28,8 @@ class EngineInfo(Struct, frozen=True):
     tokenizer: str
     revision: str | None
     weights: str
+    ranks: int = 1
+    """How many prompts it can prefill side by side."""
 
 
 class EngineRequest(Struct):

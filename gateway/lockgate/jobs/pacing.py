@@ -9,8 +9,8 @@ BUSY_SECONDS = 0.07
 UNWATCHED_SECONDS = 1.0
 BUSY_REQUESTS = 32
 
-# An engine's pace can change after the choice is made, so the choice is bounded.
-MAX_WATCHED = 16
+# The choice lasts for the whole request, and a loaded engine is several times slower than an idle one.
+MAX_WATCHED = 4
 MAX_UNWATCHED = 64
 
 

@@ -12,6 +12,7 @@ from lockgate.routing.replica import Replica
 from lockgate.table import Limits, Task
 
 POLL_SECONDS = 2.0
+IDLE_POLL_SECONDS = 10.0
 FIRST_RETRY_SECONDS = 0.2
 # An engine that answers neither streams nor `/ready` this many times in a row is frozen.
 SILENT_POLLS = 2
@@ -45,8 +46,7 @@ class Monitor:
                 try:
                     if replica.state == "ready":
                         pause = FIRST_RETRY_SECONDS
-                        with suppress(TimeoutError):
-                            await asyncio.wait_for(replica.ejected.wait(), POLL_SECONDS)
+                        await self._until_poll_is_due()
                     if replica.state == "failed":
                         await asyncio.sleep(pause)
                         pause = min(pause * 2, POLL_SECONDS)
@@ -62,6 +62,16 @@ class Monitor:
                     self._owner.replica_failed(replica, "Unreachable", "The gateway could not check it.")
         finally:
             await replica.transport.close()
+
+    async def _until_poll_is_due(self) -> None:
+        """Idle replicas are asked less often: a gateway may have hundreds."""
+        replica, heard = self._replica, self._replica.transport.last_heard
+        for _ in range(int(IDLE_POLL_SECONDS / POLL_SECONDS)):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(POLL_SECONDS):
+                    await replica.ejected.wait()
+            if replica.state != "ready" or replica.retired or replica.running or replica.transport.last_heard != heard:
+                return
 
     async def _poll(self) -> None:
         replica, transport = self._replica, self._replica.transport
