@@ -45,6 +45,8 @@ class Tools(Struct, frozen=True):
     """The most calls since the last user message."""
     described_by_client: bool = False
     """The messages describe the tools: any name may be called, and `definitions` only type the arguments."""
+    explains_syntax: bool = False
+    """With `described_by_client`: the gateway tells the model how to write a call, since the messages do not."""
 
 
 class Chat(Struct, frozen=True):
@@ -100,6 +102,8 @@ class Generation(Struct, frozen=True):
     sampling: Sampling = Sampling()
     max_tokens: int | None = None
     """None is the room left in the window. A chat's limit is cut to that room; a completion's must fit."""
+    max_characters: int | None = None
+    """The most text in a chat's answer, reasoning and calls apart. Reaching it is a `length` finish."""
     stop: Sequence[str] = ()
     constraint: Constraint | None = None
     n: int = 1

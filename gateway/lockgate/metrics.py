@@ -56,6 +56,13 @@ TABLE_AGE = Gauge(
     "lockgate_route_table_age_seconds", "Since the route table was last known to be current", registry=REGISTRY
 )
 TABLES_REJECTED = Counter("lockgate_route_tables_rejected", "Route tables that could not be read", registry=REGISTRY)
+SEQUENCES = Gauge("lockgate_modelsocket_sequences", "Open ModelSocket sequences", registry=REGISTRY)
+SEQUENCE_GENERATIONS = Gauge(
+    "lockgate_modelsocket_generations", "ModelSocket generations that run or wait for a tool", registry=REGISTRY
+)
+SEQUENCE_BYTES = Gauge(
+    "lockgate_modelsocket_bytes", "What ModelSocket sequences hold, queued commands included", registry=REGISTRY
+)
 
 
 # Finding a labelled series costs more than updating it.

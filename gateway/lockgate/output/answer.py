@@ -13,7 +13,7 @@ _object = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
 class Ended(Exception):
-    """A stop string or the last allowed call has ended the candidate."""
+    """A stop string, the last allowed call or the last allowed character has ended the candidate."""
 
 
 class Answer:
@@ -28,6 +28,8 @@ class Answer:
         self._drops_space = plan.drops_space
         self._name = ""
         self._arguments: list[str] = []
+        self.room = plan.max_characters
+        """How much more text there may be."""
         self.stops_apply = True
         self.stop_string: str | None = None
         self.calls = 0
@@ -41,6 +43,8 @@ class Answer:
         self._events.clear()
 
     def would_stop(self, text: str) -> bool:
+        if self.room is not None and len(self._held) + sum(map(len, self._space)) + len(text) >= self.room:
+            return True
         stops = self._plan.stops
         return stops is not None and stops.find(self._held + text)[1] is not None
 
@@ -58,7 +62,7 @@ class Answer:
             text, self._held = text[:place], "" if found else text[place:]
             self.stop_string = found
         self._write_text(text)
-        if self.stop_string:
+        if self.stop_string or self.room == 0:
             self.end_text(keep_space=True)
             raise Ended
 
@@ -124,6 +128,10 @@ class Answer:
             self._space.append(text[len(words) :])
 
     def _write(self, kind: type[Text | Reasoning | CallArguments], text: str) -> None:
+        if kind is Text and self.room is not None:
+            if not (text := text[: self.room]):
+                return
+            self.room -= len(text)
         if kind is not self._kind:
             self._join()
             self._kind = kind

@@ -48,3 +48,9 @@ class Plan(Struct, frozen=True):
     begun: str = ""
     """The beginning of a call that the prompt leaves open."""
     banned_ids: Sequence[int] = ()
+    max_characters: int | None = None
+
+    @property
+    def has_limits(self) -> bool:
+        """Whether the gateway may end the answer before the engine does."""
+        return bool(self.stops or self.max_characters or (self.calling and self.calling.limit))

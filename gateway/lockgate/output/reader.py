@@ -15,7 +15,7 @@ from lockgate.output.scanner import Scanner
 
 class Reader:
     ended = False
-    """A stop string or the limit on calls has ended the candidate: feed no more, and close with "stop"."""
+    """A stop string or a limit on calls or text has ended the candidate: feed no more, and close with "stop"."""
     paused = False
     """The answer's grammar must start: stop the engine, `resume`, and continue from `ids` under `constraint`."""
     may_end_early = False
@@ -39,7 +39,7 @@ class Reader:
         """The grammar for the next engine call."""
         self.banned_ids = plan.banned_ids
         scans = plan.calling or plan.start != "answer" or plan.reasoning is HARMONY_REASONING
-        if scans or plan.stops or plan.schema or plan.drops_space:
+        if scans or plan.stops or plan.schema or plan.drops_space or plan.max_characters:
             self._answer = Answer(plan, candidate)
             if plan.constraint and plan.start != "answer":
                 self._before_grammar = True
@@ -47,7 +47,7 @@ class Reader:
             if scans:
                 self._scanner = Scanner(plan, self._answer, plan.start, reasoning_only=self._before_grammar)
                 self._scanner.cursor.text = plan.begun
-            self.may_end_early = bool(plan.stops or self._before_grammar or (plan.calling and plan.calling.limit))
+            self.may_end_early = plan.has_limits or self._before_grammar
 
     @property
     def under_grammar(self) -> bool:
@@ -100,7 +100,7 @@ class Reader:
             self._flush(rest, finish, answer)
         answer.drain(out)
         self.stop_string = answer.stop_string
-        if finish == "length" and not self.stop_string:
+        if (finish == "length" or answer.room == 0) and not self.stop_string:
             self.needs_check = bool(answer.strict_calls)
             return "length"
         if calling and calling.required and not answer.calls:
@@ -186,7 +186,7 @@ class Reader:
         self._scanner = Scanner(plan, answer, start)
         self._before_grammar = False
         self.paused = True
-        self.may_end_early = bool(plan.stops or (plan.calling and plan.calling.limit))
+        self.may_end_early = plan.has_limits
 
     def _flush(self, rest: str, finish: Literal["stop", "length"], answer: Answer) -> None:
         try:

@@ -39,6 +39,8 @@ def render(chat: Chat, tools: Sequence[Tool], model: Model, format: ChatFormat) 
         else:
             listed = "\n".join(to_json(tool["function"]) for tool in described)
             add_system_text(turns, f"You can use these tools:\n{listed}\n\n{model.tool_instructions}", traits)
+    if chat.tools and chat.tools.explains_syntax and model.tool_instructions:
+        add_system_text(turns, model.tool_instructions, traits)
     if chat.skip_prelude and traits.system and turns[0]["role"] not in ("system", "developer"):
         # To the template this is a system message, and to the tokenizer an empty one.
         turns.insert(0, {"role": "system", "content": GUARD})

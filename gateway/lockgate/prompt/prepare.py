@@ -110,6 +110,7 @@ def _chat(chat: Chat, generation: Generation, model: Model, limit: int) -> Prepa
         calling,
         _open_call(continued, calling.syntax) if calling and start == "answer" and not constraint else "",
         [model.controls[marker] for marker in banned if marker in model.controls] if banned else (),
+        generation.max_characters,
     )
     return Prepared([model.encode(text, add_start=False, limit=limit, param="messages")], plan)
 
