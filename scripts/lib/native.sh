@@ -103,8 +103,8 @@ builder() {
 # busybox, Python at its usual path, and this machine's certificates. It is every pod's sandbox too.
 make_base_image() {
   local root=$STATE/images/base python library container
-  builder inspect --type image "$BASE_IMAGE" >/dev/null 2>&1 && return
   python=$(realpath "$SGLANG_ENV/bin/python")
+  is_current "$STATE/images" "$python" <(declare -f make_base_image) && return
   library=$("$python" -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')
   rm -rf "$root"
   mkdir -p "$root"/{bin,etc,tmp}
@@ -112,7 +112,9 @@ make_base_image() {
   for applet in $("$root/bin/busybox" --list | grep -vx busybox); do ln -s busybox "$root/bin/$applet"; done
   {
     echo "$python"
-    ls /etc/{os-release,ssl/certs/ca-certificates.crt} /lib/*-linux-gnu/lib{stdc++,gcc_s,dl,rt,pthread,util}.so.?
+    ls /etc/{os-release,ssl/certs/ca-certificates.crt}
+    # What manylinux wheels may expect of a system.
+    ls /lib/x86_64-linux-gnu/lib{dl,gcc_s,mvec,pthread,resolv,rt,stdc++,util,z}.so.?
     ldd "$python" "$library"/lib-dynload/*.so | grep -oP '/\S+(?= \(0x)'
     ls /usr/share/python-wheels/* || :
   } 2>/dev/null | sort -u | xargs cp --dereference --parents --target-directory "$root"
@@ -129,6 +131,7 @@ make_base_image() {
     "$container"
   builder commit --quiet --rm "$container" "$BASE_IMAGE" >/dev/null
   rm -r "$root"
+  mark_current "$STATE/images" "$python" <(declare -f make_base_image)
 }
 
 load_image() {
