@@ -7,6 +7,7 @@ import pytest
 from tests.support.gateway import Gateway, backend
 from tests.support.models import GRANITE, SMOL, model_folder
 from tests.support.scripted_engine import ScriptedEngine
+from tests.support.thinking_model import TEMPLATE, WINDOW
 from tests.support.waiting import wait_until
 
 
@@ -45,3 +46,19 @@ def granite(gateway, new_engine):
     engine = new_engine(GRANITE, context_length=32768)
     gateway.serve(backend(engine))
     return engine
+
+
+@pytest.fixture(scope="session")
+def shared_thinker():
+    with ScriptedEngine(model_folder(GRANITE), context_length=WINDOW) as engine:
+        yield engine
+
+
+@pytest.fixture
+def thinker(gateway, shared_thinker):
+    """The only replica of "m". It says "Fine" unless told otherwise, and `entry` is its place in the table."""
+    shared_thinker.reset()
+    shared_thinker.always("Fine")
+    shared_thinker.entry = backend(shared_thinker, chatTemplate=TEMPLATE)
+    gateway.serve(shared_thinker.entry)
+    return shared_thinker

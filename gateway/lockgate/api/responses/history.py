@@ -26,6 +26,7 @@ ItemContent = str | Annotated[list[ItemPart], Field(fail_fast=True)]
 
 class InputItem(TypedDict):
     type: NotRequired[str | None]
+    id: NotRequired[str | None]
     role: NotRequired[Literal["user", "assistant", "system", "developer"]]
     content: NotRequired[ItemContent | None]
     summary: NotRequired[ItemContent | None]
@@ -51,7 +52,7 @@ def read_input(instructions: str | None, items: str | Sequence[InputItem]) -> li
 
 
 def _read_item(item: InputItem, param: str, transcript: Transcript) -> None:
-    match item.get("type") or ("message" if item else "item_reference"):
+    match item.get("type") or ("item_reference" if item.keys() == {"id"} else "message"):
         case "message":
             role = fields.required(item.get("role"), param, "role")
             transcript.say(role, _text(fields.required(item.get("content"), param, "content"), f"{param}.content"))

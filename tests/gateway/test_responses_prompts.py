@@ -1,0 +1,111 @@
+"""What the model is shown of a Responses request, and which requests are refused."""
+
+import pytest
+
+from tests.support.dialects.responses import PATH, WEATHER_TOOL, read_response
+from tests.support.dialects.result import WEATHER
+from tests.support.thinking_model import WINDOW, call, prompts
+
+HI = {"role": "user", "content": "Hi"}
+OSLO = {"type": "function_call", "call_id": "c1", "name": "get_weather", "arguments": '{"city":"Oslo"}'}
+RESULT = {"type": "function_call_output", "call_id": "c1", "output": "Rain"}
+CLOCK = {"type": "function", "name": "clock"}
+
+
+def shown(gateway, engine, *items, **body):
+    gateway.post(PATH, input=items or "Hi", max_output_tokens=1, **body).raise_for_status()
+    return prompts(engine)[-1]
+
+
+def test_a_tool_turn_is_the_prompt_that_chat_gives_and_is_counted_as_such(gateway, thinker):
+    thought = {"type": "reasoning", "summary": [], "content": [{"type": "reasoning_text", "text": "Hm"}]}
+    message = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Wait."}]}
+    items = [HI, thought, message, OSLO, RESULT, {"role": "developer", "content": "Go on"}]
+    body = {"instructions": "Be brief", "tools": [WEATHER_TOOL], "reasoning": {"effort": "low"}}
+    made = {"id": "c1", "function": {"name": "get_weather", "arguments": OSLO["arguments"]}}
+    in_chat = [
+        {"role": "system", "content": "Be brief"},
+        HI,
+        {"role": "assistant", "content": "Wait.", "reasoning_content": "Hm", "tool_calls": [made]},
+        {"role": "tool", "content": "Rain", "tool_call_id": "c1"},
+        items[-1],
+    ]
+    gateway.chat(messages=in_chat, tools=[{"function": WEATHER}], reasoning_effort="low").raise_for_status()
+
+    assert shown(gateway, thinker, *items, **body) == prompts(thinker)[0]
+    counted = gateway.openai.responses.input_tokens.count(model="m", input=items, **body)
+    assert counted.input_tokens == len(thinker.requests[0]["input_ids"])
+
+
+def test_reasoning_reaches_the_template_in_whichever_field_a_client_keeps(gateway, thinker):
+    thinker.answer("<think>Hm 猫</think>Yes")
+    item, _ = read_response(gateway.post(PATH, input="Hi", include=["reasoning.encrypted_content"]))["output"]
+    for kept in [
+        {"content": item["content"]},
+        {"encrypted_content": item["encrypted_content"]},
+        {"encrypted_content": "from elsewhere", "summary": [{"type": "summary_text", "text": "Hm 猫"}]},
+    ]:
+        prompt = shown(gateway, thinker, HI, {"type": "reasoning", **kept}, OSLO, RESULT)
+        assert "[assistant]<think>Hm 猫</think><tool_call>" in prompt
+
+
+@pytest.mark.parametrize("arguments", [{"k": 1}, "", "[1]", '{"k":'])
+def test_a_past_call_with_odd_arguments_does_not_block_the_conversation(gateway, thinker, arguments):
+    assert "Rain" in shown(gateway, thinker, HI, OSLO | {"arguments": arguments}, RESULT)
+
+
+def test_a_custom_tools_lark_grammar_is_shown_to_the_model(gateway, thinker):
+    tool = {"type": "custom", "name": "edit", "format": {"type": "grammar", "syntax": "lark", "definition": "start: X"}}
+    assert "start: X" in shown(gateway, thinker, tools=[tool])
+
+
+def test_tool_choice_and_the_limits_on_calls(gateway, thinker):
+    def calls(*items, **options):
+        reply = gateway.post(
+            PATH, input=[HI, *items], tools=[WEATHER_TOOL, CLOCK], reasoning={"effort": "none"}, **options
+        )
+        return [item["type"] for item in read_response(reply)["output"]].count("function_call")
+
+    thinker.always(call("clock") * 3)
+    allowed = {"type": "allowed_tools", "mode": "required", "tools": [CLOCK]}
+    assert [calls(tool_choice=choice) for choice in ("required", CLOCK, allowed)] == [3, 3, 3]
+    grammars = [request["sampling_params"]["structural_tag"] for request in thinker.requests]
+    assert ["get_weather" in grammar for grammar in grammars] == [True, False, False]
+    assert calls(max_emitted_tools=2) == calls(max_tool_calls=2) == 2
+    assert [calls(OSLO, RESULT, max_tool_calls=limit) for limit in (2, 1)] == [1, 0]
+    assert calls(tool_choice="none") == 0
+
+
+def test_a_response_repeats_its_settings(gateway, thinker):
+    settings = {"temperature": 0.5, "top_p": 0.9, "max_output_tokens": 9, "instructions": "Hm", "metadata": {"a": "b"}}
+    response = read_response(gateway.post(PATH, input="Hi", store=False, prompt_cache_key="k", **settings))
+    assert response.items() >= settings.items()
+    assert thinker.requests[0]["sampling_params"].items() >= {"temperature": 0.5, "top_p": 0.9}.items()
+
+
+def test_a_bad_request_is_told_what_is_wrong_and_reaches_no_engine(gateway, thinker):
+    image = [{"type": "input_image", "image_url": "x"}]
+    for body, param, advice in [
+        ({"input": []}, "input", "at least 1"),
+        ({"input": "word " * WINDOW, "stream": True}, "input", "maximum context length"),
+        ({"input": [{"role": "user"}]}, "input[0].content", "required"),
+        ({"input": [{"role": "user", "content": image}]}, "input[0].content[0]", "text only"),
+        ({"input": [HI, OSLO, RESULT | {"output": image}]}, "input[2].output[0]", "text only"),
+        ({"input": [{"id": "msg_1"}]}, "input[0]", "Send the item itself"),
+        ({"input": [{"type": "web_search_call", "id": "ws_1"}]}, "input[0]", "web_search_call"),
+        ({"previous_response_id": "resp_1"}, "previous_response_id", "send the earlier items in `input`"),
+        ({"store": True}, "store", "stores nothing"),
+        ({"truncation": "auto"}, "truncation", "in the client"),
+        ({"tools": [CLOCK, {"type": "web_search"}]}, "tools[1].type", "Offer a `function` tool"),
+        ({"tools": [CLOCK], "tool_choice": {"type": "file_search"}}, "tool_choice.type", "Offer a `function` tool"),
+        ({"tools": [CLOCK, CLOCK]}, "tools", "Two tools"),
+        ({"tools": [{"type": "function", "function": WEATHER}]}, "tools[0].name", "required"),
+        ({"tool_choice": "required"}, "tool_choice", "no tool is given"),
+        ({"text": {"format": {"type": "json_schema"}}}, "text.format.schema", "required"),
+        ({"text": {"verbosity": "low"}}, "text.verbosity", "in the prompt"),
+        ({"reasoning": {"mode": "pro"}}, "reasoning.mode", "reasoning.effort"),
+    ]:
+        reply = gateway.post(PATH, **{"input": "Hi", **body})
+        error = read_response(reply)["error"]
+        assert (reply.status_code, error["param"]) == (400, param) and advice in error["message"], error
+    assert not thinker.requests
