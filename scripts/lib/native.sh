@@ -111,11 +111,12 @@ make_base_image() {
   cp "$TOOLS/deb/bin/busybox" "$root/bin"
   for applet in $("$root/bin/busybox" --list | grep -vx busybox); do ln -s busybox "$root/bin/$applet"; done
   {
-    echo "$python"
+    # SGLang asks lscpu about the machine.
+    ls "$python" /usr/bin/lscpu
     ls /etc/{os-release,ssl/certs/ca-certificates.crt}
     # What manylinux wheels may expect of a system.
     ls /lib/x86_64-linux-gnu/lib{dl,gcc_s,mvec,pthread,resolv,rt,stdc++,util,z}.so.?
-    ldd "$python" "$library"/lib-dynload/*.so | grep -oP '/\S+(?= \(0x)'
+    ldd "$python" /usr/bin/lscpu "$library"/lib-dynload/*.so | grep -oP '/\S+(?= \(0x)'
     ls /usr/share/python-wheels/* || :
   } 2>/dev/null | sort -u | xargs cp --dereference --parents --target-directory "$root"
   tar -C / -c --exclude={site-packages,test,lib2to3,idlelib,'config-3*',__pycache__,sitecustomize.py} "${library#/}" |
@@ -127,8 +128,8 @@ make_base_image() {
   chmod 1777 "$root/tmp"
   container=$(builder from scratch)
   builder copy --quiet "$container" "$root" /
-  builder config --cmd 'sleep inf' --env=PATH=/bin --env={SSL_CERT_FILE,PIP_CERT}=/etc/ssl/certs/ca-certificates.crt \
-    "$container"
+  builder config --cmd 'sleep inf' --env=PATH=/usr/bin:/bin \
+    --env={SSL_CERT_FILE,PIP_CERT}=/etc/ssl/certs/ca-certificates.crt "$container"
   builder commit --quiet --rm "$container" "$BASE_IMAGE" >/dev/null
   rm -r "$root"
   mark_current "$STATE/images" "$python" <(declare -f make_base_image)
