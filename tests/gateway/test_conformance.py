@@ -10,6 +10,7 @@ import tests.support.dialects
 from tests.support.gateway import backend
 from tests.support.models import GRANITE, model_folder
 from tests.support.scripted_engine import Abort, Cut, End, Gate, HttpError, Rewrite, ScriptedEngine
+from tests.support.scripted_engine.grpc_front import GrpcScriptedEngine
 from tests.support.waiting import wait_until
 
 MODULES = [
@@ -17,7 +18,7 @@ MODULES = [
     for each in pkgutil.iter_modules(tests.support.dialects.__path__)
 ]
 DRIVERS = [driver for module in MODULES for driver in getattr(module, "DRIVERS", ())]
-TRANSPORTS = {"http": ScriptedEngine}
+TRANSPORTS = {"http": ScriptedEngine, "grpc": GrpcScriptedEngine}
 
 SECRET = "/srv/weights: the secret prompt"
 TEXT = "One two three four five"

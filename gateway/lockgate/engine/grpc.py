@@ -147,10 +147,9 @@ class GrpcTransport:
     async def _ask(self, method: str, answer: str, request: bytes = b"", seconds: float = CONTROL_SECONDS) -> Any:
         await self._connect(CONTROL_SECONDS)
         not_sglang = ReplicaFault("engine_not_sglang", f"The engine does not answer {SERVICE}{method} as SGLang does.")
+        call: aio.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(SERVICE + method)
         try:
-            return MESSAGES[answer].FromString(
-                await self._channel.unary_unary(SERVICE + method)(request, timeout=seconds)
-            )
+            return MESSAGES[answer].FromString(await call(request, timeout=seconds))
         except aio.AioRpcError as error:
             raise _connection_fault(error) or not_sglang from None
         except DecodeError:

@@ -73,6 +73,12 @@ class CallSyntax(Struct, frozen=True):
     def call_tail(self) -> str:
         return ("}" if self.body == "envelope" else "") + "".join(self.call_close)
 
+    def open_call(self, content: str) -> str:
+        """The end of a message, from the opener of a call that it does not close."""
+        _, opener, rest = content.rpartition(self.opener)
+        closers = self.end or self.call_close
+        return opener + rest if opener and not (closers and closers[-1].strip() in rest) else ""
+
     def write(self, calls: Sequence[tuple[str, Mapping[str, Any]]]) -> str:
         written = [
             self.call_head(name, number) + self._write_arguments(arguments) + self.call_tail

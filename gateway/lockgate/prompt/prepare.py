@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from lockgate.errors import BadRequest
 from lockgate.generation import Chat, Completion, Generation, Tool
-from lockgate.output.formats import HARMONY, HARMONY_REASONING, CallSyntax
+from lockgate.output.formats import HARMONY, HARMONY_REASONING
 from lockgate.output.markers import Markers
 from lockgate.output.plan import Plan
 from lockgate.output.reader import Reader
@@ -108,7 +108,7 @@ def _chat(chat: Chat, generation: Generation, model: Model, limit: int) -> Prepa
         start,
         traits.reasoning_gap,
         calling,
-        _open_call(continued, calling.syntax) if calling and start == "answer" and not constraint else "",
+        calling.syntax.open_call(continued) if calling and start == "answer" and not constraint else "",
         [model.controls[marker] for marker in banned if marker in model.controls] if banned else (),
         generation.max_characters,
     )
@@ -128,13 +128,6 @@ def _completion(prompt: str | list[int], suffix: str | None, model: Model, limit
             return model.encode(before + prompt + tail, limit=limit)
         return [*model.encode(before), *prompt, *model.encode(tail, add_start=False, limit=limit)]
     return model.encode(prompt, limit=limit) if isinstance(prompt, str) else prompt
-
-
-def _open_call(content: str, syntax: CallSyntax) -> str:
-    """The end of a message, from the opener of a call that it does not close."""
-    _, opener, rest = content.rpartition(syntax.opener)
-    closers = syntax.end or syntax.call_close
-    return opener + rest if opener and not (closers and closers[-1].strip() in rest) else ""
 
 
 def _end_ids(generation: Generation, model: Model) -> Set[int]:

@@ -13,6 +13,7 @@ from lockgate.output.schemas import compile_schemas
 from lockgate.prompt import grammar
 
 MAX_TOOLS = 1024
+NO_CALL_FORMAT = "This model's chat template has no known format for tool calls. Set `toolFormat` on its backend."
 
 
 class Offer(msgspec.Struct, frozen=True):
@@ -37,8 +38,7 @@ def offer(tools: Tools, messages: Sequence[Message], syntax: CallSyntax | None, 
     if tools.mode == "none" or limit == 0 or not (defined or tools.described_by_client):
         return Offer(None, (), answer)
     if syntax is None:
-        message = "This model's chat template has no known format for tool calls. Set `toolFormat` on its backend."
-        raise BadRequest("tools_not_supported", message, param="tools")
+        raise BadRequest("tools_not_supported", NO_CALL_FORMAT, param="tools")
 
     allowed = list(defined.values())
     strict = {

@@ -17,18 +17,20 @@ from lockgate.server.exchange import Exchange, PendingBytes
 from lockgate.server.lifecycle import Lifecycle, health_routes
 from lockgate.server.openapi import describe
 from lockgate.server.replies import error_headers
+from lockgate.server.sockets import SOCKET_PATH, SocketRoute
 from lockgate.tenants import Tenant
 
 
 class ClientApp(FastAPI):
     """POST routes are raw ASGI: FastAPI's own dispatch would cost more than the rest of a short request."""
 
-    def __init__(self, pipeline: Pipeline, lifecycle: Lifecycle) -> None:
+    def __init__(self, pipeline: Pipeline, lifecycle: Lifecycle, pending: PendingBytes) -> None:
         # The browser pages are off: they load scripts from the internet.
         super().__init__(title="Lockgate", docs_url=None, redoc_url=None)
         self._pipeline = pipeline
         self._endpoints = {path: endpoint for endpoint in ENDPOINTS for path in (endpoint.path, f"{endpoint.path}/")}
-        self._pending = PendingBytes()
+        self._pending = pending
+        self._sockets = SocketRoute(pipeline, lifecycle)
         self.include_router(health_routes(lifecycle))
         self.add_api_route("/v1/models", self.list_models)
         self.add_api_route("/v1/models/{model:path}", self.show_model)
@@ -41,6 +43,8 @@ class ClientApp(FastAPI):
         try:
             if (endpoint := self._endpoints.get(scope["path"])) and scope.get("method") == "POST":
                 await Exchange(endpoint, self._pipeline, self._pending, scope, receive, send).run()
+            elif scope["type"] == "websocket" and scope["path"].rstrip("/") == SOCKET_PATH:
+                await self._sockets(scope, receive, send)
             else:
                 await super().__call__(scope, receive, send)
         finally:

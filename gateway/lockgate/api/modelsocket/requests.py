@@ -1,0 +1,172 @@
+"""What ModelSocket clients send. Null stands for absent, and unknown fields are ignored."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from lockgate.api import fields
+from lockgate.api.dialect import Refusal, refuse_unsupported
+from lockgate.api.parsing import explain
+from lockgate.errors import BadRequest
+from lockgate.generation import Constraint, Role, Sampling
+from lockgate.prompt.tools import MAX_TOOLS
+
+MAX_ID_LENGTH = 256
+
+Id = Annotated[str, Field(max_length=MAX_ID_LENGTH)]
+
+
+class Envelope(BaseModel):
+    request: Literal["seq_open", "seq_command"]
+    cid: Id
+    seq_id: Id | None = None
+    data: fields.JsonObject
+
+
+class Data(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False, frozen=True)
+    refused: ClassVar[Mapping[str, Refusal]] = {}
+
+
+class Open(Data):
+    model: str
+    tools_enabled: bool = False
+    tool_prompt: str | None = None
+    tool_schemas: dict[str, fields.JsonObject] = Field(default={}, max_length=MAX_TOOLS)
+    skip_prelude: bool = False
+
+
+class Append(Data):
+    refused = {"media": Refusal("this gateway takes text only")}
+
+    text: str = ""
+    tokens: fields.TokenIds = []
+    role: Role | None = None
+    hidden: bool = False
+    echo: bool = False
+
+
+class Gen(Data):
+    refused = {"reasoning": Refusal("turn reasoning on or off with `prefill_text`")}
+
+    role: Role = "assistant"
+    max_tokens: fields.Positive | None = None
+    max_length: fields.Positive | None = None
+    stop_strings: fields.Stops = []
+    temperature: fields.Temperature | None = None
+    top_p: fields.Probability | None = None
+    top_k: fields.TopK | None = None
+    repeat_penalty: fields.RepetitionPenalty | None = None
+    frequency_penalty: fields.Penalty | None = None
+    presence_penalty: fields.Penalty | None = None
+    seed: fields.Seed | None = None
+    hidden: bool = False
+    return_tokens: bool = False
+    prefill_text: str = ""
+    regex_mask: str | None = None
+    json_schema: str | fields.JsonObject | None = None
+    json_schema_strict: bool = False
+    max_emitted_tools: fields.Positive | None = None
+
+    def sampling(self) -> Sampling:
+        return Sampling(
+            temperature=self.temperature,
+            top_p=self.top_p,
+            top_k=self.top_k,
+            frequency_penalty=self.frequency_penalty,
+            presence_penalty=self.presence_penalty,
+            repetition_penalty=self.repeat_penalty,
+            seed=self.seed,
+        )
+
+    def constraint(self) -> Constraint | None:
+        if self.json_schema is None:
+            return Constraint("regex", self.regex_mask, "regex_mask") if self.regex_mask else None
+        if self.regex_mask:
+            message = "Send one constraint, not both `json_schema` and `regex_mask`."
+            raise BadRequest("multiple_constraints", message, param="regex_mask")
+        return fields.schema_constraint(self.json_schema, "json_schema", strict=self.json_schema_strict)
+
+    def resumed(self, given: "Gen", queued: Iterable["Gen"]) -> Self:
+        """The options after a tool return that carries `given`.
+
+        Clients keep one set of options for a sequence, so what they return can be that of a `queued` generation.
+        Old ones return `hidden: false` whatever they had asked.
+        """
+        sources = (Gen(), *queued)
+        changes = {
+            name: value
+            for name in given.model_fields_set
+            if (value := getattr(given, name)) not in [getattr(source, name) for source in sources]
+        }
+        return self.model_copy(update=changes | {"prefill_text": given.prefill_text})
+
+
+class ToolResult(Data):
+    id: str | None = None
+    name: str
+    result: str
+
+
+class ToolReturn(Data):
+    results: list[ToolResult] = Field(default=[], fail_fast=True)
+    gen_opts: Gen = Gen()
+
+
+class Fork(Data):
+    pass
+
+
+class Close(Data):
+    pass
+
+
+Command = Append | Gen | ToolReturn | Fork | Close
+AnyData = TypeVar("AnyData", bound=Data)
+
+_COMMANDS: dict[str, type[Command]] = {
+    "append": Append,
+    "gen": Gen,
+    "tool_return": ToolReturn,
+    "fork": Fork,
+    "close": Close,
+}
+
+
+def read_data(kind: type[AnyData], data: Mapping[str, Any]) -> AnyData:
+    refuse_unsupported(data, kind.refused)
+    try:
+        return kind.model_validate(_without_nulls(data))
+    except ValidationError as error:
+        raise explain(error) from None
+
+
+def read_command(data: Mapping[str, Any]) -> Command:
+    name = data.get("command")
+    if name == "embed":
+        raise BadRequest("unsupported_parameter", "`embed` is not supported: use /v1/embeddings.", param="command")
+    if not isinstance(name, str) or name not in _COMMANDS:
+        raise BadRequest("invalid_value", f"`command` must be one of {', '.join(_COMMANDS)}.", param="command")
+    if isinstance(options := data.get("gen_opts"), dict):
+        data = {**data, "gen_opts": read_data(Gen, options)}
+    command: Command = read_data(_COMMANDS[name], data)
+    return command
+
+
+def ids_in(refused: str) -> tuple[str | None, str | None]:
+    """The `cid` and `seq_id` of a message that is no envelope, if it has them: its sender waits for an answer."""
+    try:
+        message = json.loads(refused)
+        given = message.get("cid"), message.get("seq_id")
+    except (ValueError, RecursionError, AttributeError):
+        return None, None
+    cid, seq_id = (
+        id if isinstance(id, str) and len(id) <= MAX_ID_LENGTH and id.isprintable() else None for id in given
+    )
+    return cid, seq_id
+
+
+def _without_nulls(data: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in data.items() if value is not None}

@@ -1,0 +1,161 @@
+"""A sequence's context: finished turns and the one that is still open. It is rendered anew for each generation."""
+
+import copy
+import sys
+from codecs import utf_8_decode
+from collections.abc import Sequence
+from typing import Self
+
+from lockgate.api.modelsocket.requests import Append, Open, ToolResult
+from lockgate.errors import BadRequest
+from lockgate.generation import Chat, Message, PastCall, Role, Tool, Tools
+from lockgate.jobs.plan import check_ids
+from lockgate.output.formats import REASONING_SYNTAXES
+from lockgate.prompt.tools import NO_CALL_FORMAT
+from lockgate.routing.backend import Revision
+
+# Several times any real text's. The exact limit, in tokens, is checked when the context is rendered.
+MAX_CHARACTERS_PER_TOKEN = 32
+_BYTES_PER_PIECE = 128
+_NO_RESULT = "The tool gave no result."
+
+
+class Transcript:
+    def __init__(self, opening: Open, revision: Revision) -> None:
+        self.model = model = revision.model
+        if isinstance(model.chat, str):
+            raise BadRequest("no_chat_template", f"{model.chat}. Set `chatTemplate` on its backend.", param="model")
+        self.opening = opening
+        self.size = 0
+        """In bytes of memory."""
+        self._calls = model.chat.traits.calls if opening.tools_enabled else None
+        if opening.tools_enabled and not self._calls:
+            raise BadRequest("tools_not_supported", NO_CALL_FORMAT, param="tools_enabled")
+        # Clients write `<think>` whatever the model.
+        self._reasoning = model.chat.traits.reasoning or REASONING_SYNTAXES[0]
+        self._window = revision.window
+        self._characters = 0
+        self._turns: list[Message] = []
+        self._role: Role | None = None
+        """The open turn's."""
+        self._pieces: list[str] = []
+        self._partial = b""
+        """The first bytes of a character that was appended as tokens."""
+        if opening.tool_prompt:
+            self._count(opening.tool_prompt)
+            self._turns.append(Message("system", opening.tool_prompt, keeps_markers=True))
+
+    def fork(self) -> Self:
+        child = copy.copy(self)
+        child._turns, child._pieces = self._turns.copy(), self._pieces.copy()
+        return child
+
+    def append(self, command: Append) -> str:
+        """Gives the text that was added."""
+        if command.text and command.tokens:
+            raise BadRequest("invalid_value", "Send `text` or `tokens`, not both.", param="tokens")
+        role = command.role or self._role or "user"
+        self.write(role, "")
+        text = self._decode(command.tokens) if command.tokens else command.text
+        self.write(role, text)
+        return text
+
+    def write(self, role: Role, text: str) -> None:
+        if role != self._role:
+            self._end_turn()
+            self._role = role
+        if text:
+            self._count(text)
+            self._pieces.append(text)
+
+    def chat(self, max_emitted: int | None) -> Chat:
+        """Asks for the rest of the open turn."""
+        assert self._role, "a generation opens its turn first"
+        opening, tools = self.opening, None
+        if opening.tools_enabled and self._role == "assistant":
+            tools = Tools(
+                [Tool(name, parameters=schema) for name, schema in opening.tool_schemas.items()],
+                max_emitted=max_emitted,
+                described_by_client=True,
+                explains_syntax=not opening.tool_prompt,
+            )
+        fresh = self._role == "assistant" and not self._pieces and self._turns
+        messages = self._turns.copy() if fresh else [*self._turns, Message(self._role, "".join(self._pieces))]
+        return Chat(messages, tools, continue_final=not fresh, skip_prelude=opening.skip_prelude)
+
+    def split(self, written: str) -> tuple[str | None, str]:
+        """An assistant's text as its reasoning, if it opens any, and its answer."""
+        if not written.lstrip().startswith(self._reasoning.open):
+            return None, written
+        reasoning, _, answer = written.lstrip().removeprefix(self._reasoning.open).partition(self._reasoning.close)
+        return reasoning.lstrip(), answer.lstrip()
+
+    def before_calls(self, written: str) -> str:
+        """The text less a call that it begins and does not end."""
+        if not self._calls or self._role != "assistant":
+            return written
+        return written.removesuffix(self._calls.open_call(self.split(written)[1]))
+
+    def add_output(self, reasoning: str, text: str, calls: Sequence[PastCall], *, ends_turn: bool) -> None:
+        # They are within the window, or the model could not have made them.
+        for added in (reasoning, text, *(call.name + str(call.arguments) for call in calls)):
+            self._count(added, checked=False)
+        written, syntax = self.before_calls("".join(self._pieces)), self._reasoning
+        if reasoning:
+            written = (written or f"{syntax.open}\n") + reasoning
+        if text and self._role == "assistant" and self.split(written)[0] is not None and syntax.close not in written:
+            written += f"\n{syntax.close}\n\n"
+        self._pieces = [written + text] if written or text else []
+        if ends_turn:
+            self._end_turn(calls)
+
+    def add_results(self, calls: Sequence[PastCall], results: Sequence[ToolResult]) -> None:
+        """A result answers the call with its id or else the first of its name. Clients leave out those that failed."""
+        ids = {call.id for call in calls}
+        by_id: dict[str, ToolResult] = {}
+        by_name: dict[str, list[ToolResult]] = {}
+        for result in reversed(results):
+            if result.id in ids and result.id not in by_id:
+                by_id[result.id] = result
+            else:
+                by_name.setdefault(result.name, []).append(result)
+        for call in calls:
+            named = by_name.get(call.name)
+            found = by_id.get(call.id) or (named.pop() if named else None)
+            self._count(content := found.result if found else _NO_RESULT)
+            self._turns.append(Message("tool", content, call_id=call.id))
+        if any(by_name.values()):
+            raise BadRequest("invalid_value", "`results` has a result that answers no call.", param="results")
+
+    def _end_turn(self, calls: Sequence[PastCall] = ()) -> None:
+        if self._role:
+            written = "".join(self._pieces) + self._partial.decode(errors="replace")
+            reasoning, content = self.split(written) if self._role == "assistant" else (None, written)
+            self._turns.append(Message(self._role, content, (reasoning or "").rstrip() or None, calls))
+            self.size += _BYTES_PER_PIECE
+        self._role, self._pieces, self._partial = None, [], b""
+
+    def _decode(self, tokens: list[int]) -> str:
+        model = self.model
+        check_ids(tokens, model.vocab_size, "tokens")
+
+        if len(tokens) > self._window:
+            raise self._too_long()
+        pieces = list(map(model.call_spelling, tokens))
+        if not all(pieces):
+            message = "`tokens` has a special token. The gateway writes turn markers itself: send `role`."
+            raise BadRequest("invalid_token_id", message, param="tokens")
+        data = self._partial + b"".join(pieces)
+        text, used = utf_8_decode(data, "replace", False)
+        self._partial = data[used:]
+        return text
+
+    def _count(self, text: str, *, checked: bool = True) -> None:
+        self._characters += len(text)
+        if checked and self._characters > self._window * MAX_CHARACTERS_PER_TOKEN:
+            raise self._too_long()
+        self.size += sys.getsizeof(text) + _BYTES_PER_PIECE
+
+    def _too_long(self) -> BadRequest:
+        message = f"The sequence has outgrown this model's maximum context length of {self._window} tokens."
+        return BadRequest("context_length_exceeded", message)
