@@ -8,10 +8,10 @@ from lockgate.routing.placement import Demand
 from lockgate.routing.replica import Replica
 
 
-def replicas(count, *, cache_tokens=1_000_000, capacity=1000, age=3600, embeds=False, prefix="r"):
+def replicas(count, *, cache_tokens=1_000_000, capacity=1000, age=3600, embeds=False, ranks=1, prefix="r"):
     made = [Replica(f"{prefix}{number}", "http://unused", transport=None) for number in range(count)]
     for replica in made:
-        replica.info = SimpleNamespace(cache_tokens=cache_tokens, embeds=embeds, ranks=1)
+        replica.info = SimpleNamespace(cache_tokens=cache_tokens, embeds=embeds, ranks=ranks)
         replica.capacity = capacity
         replica.mark_ready()
         replica.ready_since = time.monotonic() - age

@@ -90,7 +90,10 @@ class Placement:
         return POLICIES[self.policy](roomy[turn:] + roomy[:turn], query)
 
     def _may_hold(self, replica: Replica, query: Query) -> bool:
-        return query.tokens >= MIN_HELD_TOKENS and self.policy == "cache-aware" and not replica.info.embeds
+        if query.tokens < MIN_HELD_TOKENS or self.policy != "cache-aware":
+            return False
+        # An engine with several ranks prefills several prompts at once, and embeddings are all about throughput.
+        return replica.info.ranks == 1 and not replica.info.embeds
 
     def _grant(self, replica: Replica, query: Query, width: int) -> Lease:
         lease = Lease(replica, width, query.uncached_on(replica), query.prefix_keys, self._on_less_load)

@@ -90,11 +90,16 @@ async def test_a_replica_that_stays_busy_gets_the_request_anyway(placement, monk
 
 
 @pytest.mark.parametrize(
-    ("policy", "tokens", "embeds"),
-    [("cache-aware", 100, False), ("cache-aware", 9000, True), ("least-load", 9000, False)],
+    ("policy", "tokens", "engine"),
+    [
+        ("cache-aware", 100, {}),
+        ("cache-aware", 9000, {"embeds": True}),
+        ("cache-aware", 9000, {"ranks": 2}),
+        ("least-load", 9000, {}),
+    ],
 )
-async def test_short_prompts_embeddings_and_other_policies_are_never_held(placement, policy, tokens, embeds):
-    fleet, placement.policy = replicas(1, embeds=embeds), policy
+async def test_nothing_is_held_where_that_would_not_help(placement, policy, tokens, engine):
+    fleet, placement.policy = replicas(1, **engine), policy
     await ask(placement, fleet, 0, 10_000)
     assert (await ask(placement, fleet, 1, tokens)).done()
 
