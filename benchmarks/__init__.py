@@ -1,0 +1,1 @@
+"""Lockgate against its peers, on simulated engines. `python -m benchmarks --help` lists the sections."""

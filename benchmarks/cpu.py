@@ -1,0 +1,96 @@
+"""What each gateway costs in CPU, added delay and memory, on engines that answer at once."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from statistics import median
+
+from benchmarks.gateways import LAUNCHERS, LITELLM, LOCKGATE, SMG_GRPC, SMG_HTTP, Gateway
+from benchmarks.load import Load, Sample, chat_load, long_chat, measure, percentile, short_chat, warm_up
+from benchmarks.options import Options
+from benchmarks.processes import Stage
+from benchmarks.tables import Comparison, Section, figure, table
+
+BURST = "Token in a burst"
+PACED = "Paced token"
+SHORT = "Short request"
+WARM = "8k-token prompt, warm"
+NEW = "8k-token prompt, new"
+FIRST = "Added time to first token"
+MEMORY = "Memory after these runs"
+MEMORY_LIMIT = 250.0
+
+LOADS = {
+    BURST: chat_load(64, 512, short_chat, stream=True),
+    PACED: chat_load(256, 200, short_chat, stream=True, paced=True),
+    SHORT: chat_load(64, 16, short_chat, stream=False),
+    WARM: chat_load(16, 16, long_chat, stream=False),
+    NEW: chat_load(16, 16, partial(long_chat, new=True), stream=False),
+    FIRST: chat_load(1, 2, short_chat, stream=True, paced=True),
+}
+_TARGETS = [
+    *((row, SMG_GRPC, 0.5) for row in (BURST, SHORT, WARM, NEW)),
+    (BURST, SMG_HTTP, 0.5),
+    *((row, SMG_HTTP, 1.0) for row in (PACED, SHORT, FIRST)),
+]
+_DIRECT = "no gateway"
+
+
+def _load_for(row: str, gateway: str) -> Load:
+    load = LOADS[row]
+    # It would need minutes for the full number.
+    return replace(load, users=load.users // 16) if gateway == LITELLM and row in (BURST, PACED) else load
+
+
+def _microseconds(row: str, sample: Sample) -> float:
+    if row == FIRST:
+        return median(answer.first_token_seconds for answer in sample.answers) * 1e6
+    return sample.microseconds_per_request / (LOADS[row].tokens if row in (BURST, PACED) else 1)
+
+
+def _gap_cell(gaps: list[tuple[float, float]]) -> str:
+    return " / ".join(figure(median(column) * 1000) for column in zip(*gaps, strict=True))
+
+
+def _comparisons(figures: Mapping[tuple[str, str], float]) -> Iterator[Comparison]:
+    for row, peer, target in _TARGETS:
+        if (row, LOCKGATE) in figures and (row, peer) in figures:
+            name = row if row == FIRST else f"CPU per {row[0].lower()}{row[1:]}"
+            yield Comparison(name, peer, "µs", figures[row, LOCKGATE], figures[row, peer], target)
+    if (MEMORY, LOCKGATE) in figures:
+        yield Comparison("Memory after the long prompts", "the limit", "MB", figures[MEMORY, LOCKGATE], MEMORY_LIMIT, 1)
+
+
+async def run(options: Options) -> Section:
+    names = options.gateways
+    runs: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
+    gaps: defaultdict[tuple[str, str], list[tuple[float, float]]] = defaultdict(list)
+    with Stage(pinned=True) as stage:
+        engines = await stage.engines(http=2, grpc=2)
+        gateways = {name: await LAUNCHERS[name](stage, engines).ready() for name in names}
+        for gateway in gateways.values():
+            await measure(gateway, LOADS[SHORT], 0.3)
+        direct = {_DIRECT: Gateway(engines.process, engines.http_ports[0])}
+        for _ in range(options.rounds):
+            for row in LOADS:
+                for name, gateway in (gateways | direct if row == FIRST else gateways).items():
+                    await measure(gateway, warm_up(paced=row in (PACED, FIRST)), 0)
+                    sample = await measure(gateway, _load_for(row, name), options.sample_seconds)
+                    runs[row, name].append(_microseconds(row, sample))
+                    gaps[row, name].append((percentile(sample.gaps, 0.5), percentile(sample.gaps, 0.99)))
+        figures = {key: median(values) for key, values in runs.items()}
+        for name, gateway in gateways.items():
+            figures[FIRST, name] -= figures[FIRST, _DIRECT]
+            figures[MEMORY, name] = gateway.process.megabytes()
+
+    rows: list[list[object]] = []
+    for row, load in LOADS.items():
+        what = "µs" if row == FIRST else "µs of CPU"
+        users = "1 client" if load.users == 1 else f"{load.users} clients"
+        rows.append([f"{row}, {what}", f"{users}, {load.tokens} tokens", *(figures[row, name] for name in names)])
+        if row in (BURST, PACED):
+            rows.append(["↳ gap between reads, ms, p50 / p99", "", *(_gap_cell(gaps[row, name]) for name in names)])
+    rows.append([f"{MEMORY}, MB", "", *(figures[MEMORY, name] for name in names)])
+    method = f"Medians of {options.rounds} interleaved runs of at least {options.sample_seconds:g} s."
+    return Section(f"{table(['', 'Load', *names], rows, labels=2)}\n\n{method}", list(_comparisons(figures)))

@@ -1,0 +1,157 @@
+"""How each gateway is installed and started. Every listener is told to stay on loopback."""
+
+import asyncio
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks import model
+from benchmarks.client import KEY, Connection, WrongAnswer, chat, check_chat
+from benchmarks.processes import Engines, Process, Stage, free_port
+from lockgate.table import BackendRoute, ClientKey, ReplicaRoute, RouteTable, key_digest
+
+PEERS = {"smg": "smg==1.13.0", "sglang-router": "sglang-router==0.3.2", "litellm": "litellm[proxy]==1.108.22"}
+START_SECONDS = 90
+
+LOCKGATE = "Lockgate"
+SMG_GRPC = "smg, gRPC"
+SMG_HTTP = "smg, HTTP"
+SGLANG_ROUTER = "sglang-router"
+LITELLM = "LiteLLM"
+
+
+@dataclass(frozen=True)
+class Gateway:
+    process: Process
+    port: int
+
+    async def ready(self, name: str = model.NAME) -> "Gateway":
+        deadline = time.monotonic() + START_SECONDS
+        while True:
+            self.process.check()
+            try:
+                with closing(await Connection.open(self.port)) as connection:
+                    request = chat([{"role": "user", "content": "Hello"}], 2, stream=False, model=name)
+                    check_chat(await connection.post(request), 2, stream=False)
+                    return self
+            except (ConnectionError, WrongAnswer) as error:
+                if time.monotonic() > deadline:
+                    raise RuntimeError(f"A gateway did not start; see {self.process.log}") from error
+            await asyncio.sleep(0.05)
+
+
+def _installed(peer: str) -> Path:
+    """The `bin` folder of the peer's own environment: two of them install a command named `smg`."""
+    folder = model.STATE / "peers" / PEERS[peer].replace("[proxy]", "").replace("==", "-")
+    if not (folder / "installed").exists():
+        uv = [sys.executable, "-m", "uv", "--quiet"]
+        subprocess.run([*uv, "venv", "--clear", "--python", sys.executable, folder], check=True)
+        subprocess.run([*uv, "pip", "install", "--python", folder, PEERS[peer]], check=True)
+        (folder / "installed").touch()
+    return folder / "bin"
+
+
+def _offline(engines: Engines) -> dict[str, str]:
+    return {"HF_HUB_OFFLINE": "1", "HF_ENDPOINT": engines.http[0]}
+
+
+def _write(name: str, content: str) -> Path:
+    path = model.STATE / "configs" / name
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(content)
+    return path
+
+
+def backend(urls: Sequence[str], name: str = model.NAME, **more: object) -> BackendRoute:
+    return BackendRoute.model_validate({"name": name, "replicas": [ReplicaRoute(url=url) for url in urls], **more})
+
+
+def lockgates(stage: Stage, backends: Sequence[BackendRoute], count: int = 1) -> list[Gateway]:
+    """With its defaults, and a client key as in a cluster."""
+    admin_ports = [free_port() for _ in range(count)]
+    table = RouteTable(
+        backends=tuple(backends),
+        keys=(ClientKey(name="benchmark", sha256=key_digest(KEY)),),
+        admin_key="benchmark-admin",
+        peers=tuple(f"http://127.0.0.1:{port}" for port in admin_ports),
+    )
+    config = _write(f"lockgate-{admin_ports[0]}.json", table.model_dump_json())
+    gateways = []
+    for admin_port in admin_ports:
+        port = free_port()
+        command = [Path(sys.executable).with_name("lockgate"), "serve", "--config", config, "--host", "127.0.0.1"]
+        command += ["--port", port, "--admin-port", admin_port]
+        gateways.append(Gateway(stage.start("lockgate", command, stage.gateway_cores), port))
+    return gateways
+
+
+def _router(stage: Stage, engines: Engines, command: Sequence[object], flags: Sequence[object]) -> Gateway:
+    port = free_port()
+    listeners = [
+        "--host",
+        "127.0.0.1",
+        "--port",
+        port,
+        "--prometheus-host",
+        "127.0.0.1",
+        "--prometheus-port",
+        free_port(),
+    ]
+    command = [*command, *listeners, "--log-level", "warn", *flags]
+    return Gateway(stage.start("router", command, stage.gateway_cores, **_offline(engines)), port)
+
+
+def smg_http(stage: Stage, engines: Engines, *flags: object) -> Gateway:
+    routing = ["--policy", "cache_aware", "--worker-urls", *engines.http, "--disable-tokenizer-autoload"]
+    return _router(stage, engines, [_installed("smg") / "smg", "launch"], [*routing, *flags])
+
+
+def smg_grpc(stage: Stage, engines: Engines) -> Gateway:
+    flags = ["--policy", "cache_aware", "--worker-urls", *engines.grpc, "--model-path", model.FOLDER]
+    return _router(stage, engines, [_installed("smg") / "smg", "launch"], [*flags, "--tokenizer-cache-enable-l1"])
+
+
+def smg_mesh(stage: Stage, engines: Engines, count: int, *flags: object) -> list[Gateway]:
+    ports = [free_port() for _ in range(count)]
+    gateways = []
+    for index, port in enumerate(ports):
+        mesh = ["--enable-mesh", "--mesh-server-name", f"node{index}", "--mesh-port", port]
+        mesh += ["--mesh-host", "127.0.0.1", "--mesh-advertise-host", "127.0.0.1"]
+        mesh += ["--mesh-peer-urls", f"127.0.0.1:{ports[0]}"] if index else []
+        gateways.append(smg_http(stage, engines, *mesh, *flags))
+    return gateways
+
+
+def sglang_router(stage: Stage, engines: Engines) -> Gateway:
+    command = [_installed("sglang-router") / "python", "-m", "sglang_router.launch_router"]
+    return _router(stage, engines, command, ["--policy", "cache_aware", "--worker-urls", *engines.http])
+
+
+def litellm(stage: Stage, engines: Engines) -> Gateway:
+    port = free_port()
+    upstreams = [{"model": f"openai/{model.NAME}", "api_base": f"{url}/v1", "api_key": KEY} for url in engines.http]
+    settings = {
+        "model_list": [{"model_name": model.NAME, "litellm_params": upstream} for upstream in upstreams],
+        "litellm_settings": {"telemetry": False},
+    }
+    config = _write(f"litellm-{port}.yaml", json.dumps(settings))
+    # It would fetch each of these from the internet.
+    bundled = "MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "BLOG_POSTS", "POLICY_TEMPLATES", "AUTOROUTER_PRESETS"
+    env = {f"LITELLM_LOCAL_{name}": "True" for name in bundled} | _offline(engines)
+    env |= {"LITELLM_MASTER_KEY": KEY, "LITELLM_LOG": "ERROR", "LITELLM_MODE": "PRODUCTION"}
+    command = [_installed("litellm") / "litellm", "--config", config, "--host", "127.0.0.1", "--port", port]
+    return Gateway(stage.start("litellm", command, stage.gateway_cores, **env), port)
+
+
+LAUNCHERS: Mapping[str, Callable[[Stage, Engines], Gateway]] = {
+    LOCKGATE: lambda stage, engines: lockgates(stage, [backend(engines.http)])[0],
+    SMG_GRPC: smg_grpc,
+    SMG_HTTP: smg_http,
+    SGLANG_ROUTER: sglang_router,
+    LITELLM: litellm,
+}
