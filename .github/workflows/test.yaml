@@ -27,4 +27,6 @@ jobs:
           python-version: "3.11"
       - name: Make room for torch
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
+      - name: Allow the user namespaces that confine other people's programs
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
