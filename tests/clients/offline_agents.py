@@ -9,11 +9,12 @@ import pytest
 from lockgate.table import key_digest
 from tests.support.gateway import Gateway, backend
 from tests.support.models import GRANITE, model_folder
-from tests.support.scripted_engine import ScriptedEngine
-from tests.support.thinking_model import call, prompts
+from tests.support.scripted_engine import Rewrite, ScriptedEngine
+from tests.support.thinking_model import TEMPLATE, call, prompts
 from tests.support.tools import npm_tool
 
 KEY = "dummy"
+KEYS = [{"name": "agent", "sha256": key_digest(KEY)}]
 WINDOW = 32768
 CLAUDE_ENV = {
     "ANTHROPIC_API_KEY": KEY,
@@ -48,7 +49,7 @@ def gateway():
 def engine(gateway):
     with ScriptedEngine(model_folder(GRANITE), context_length=WINDOW) as engine:
         engine.always("The script has run out.")
-        gateway.serve(backend(engine), keys=[{"name": "agent", "sha256": key_digest(KEY)}])
+        gateway.serve(backend(engine), keys=KEYS)
         yield engine
 
 
@@ -88,7 +89,7 @@ def claude(gateway, launch):
 def codex(gateway, launch, tmp_path):
     (folder := tmp_path / "home/.codex").mkdir()
     (folder / "config.toml").write_text(CODEX_CONFIG.format(url=gateway.url, window=WINDOW))
-    return lambda question: launch("codex", "exec", "--skip-git-repo-check", question, env={"LOCKGATE_KEY": KEY})
+    return lambda *words: launch("codex", "exec", "--skip-git-repo-check", *words, env={"LOCKGATE_KEY": KEY})
 
 
 def test_claude_reads_a_file_and_its_second_prompt_extends_the_first(engine, claude, project):
@@ -140,3 +141,47 @@ def test_codex_runs_a_tool_from_a_namespace(engine, codex):
 
     assert codex("What is the goal?") == "No goal."
     assert '"goal":null' in prompts(engine)[-1].rpartition("<tool_response>")[2]
+
+
+def test_codex_searches_for_tools_and_applies_a_patch(gateway, engine, codex, project):
+    # It offers both tools only to models whose names it knows.
+    gateway.serve(backend(engine, name="gpt-5.5"), keys=KEYS)
+    engine.answer(call("tool_search", query="spawn agent"))
+    engine.answer(call("apply_patch", input="*** Begin Patch\n*** Add File: new.txt\n+blåbær\n*** End Patch\n"))
+    engine.answer("Written.")
+
+    options = ("--model", "gpt-5.5", "--sandbox", "workspace-write", "--config", 'model_verbosity="medium"')
+    assert codex(*options, "Write new.txt.") == "Written."
+    assert (project / "new.txt").read_text() == "blåbær\n"
+    assert ['__spawn_agent", "description"' in prompt for prompt in prompts(engine)] == [False, True, True]
+
+
+@pytest.fixture(params=["claude", "codex"])
+def agent(request, project):
+    """Either program, and a call that has it read the notes."""
+    reading = {
+        "claude": call("Read", file_path=str(project / "notes.txt")),
+        "codex": call("exec_command", cmd="cat notes.txt"),
+    }
+    return request.getfixturevalue(request.param), reading[request.param]
+
+
+def test_reasoning_comes_back_after_heartbeats_and_a_call(gateway, engine, agent):
+    ask, reading = agent
+    gateway.serve(backend(engine, chatTemplate=TEMPLATE), keys=KEYS, limits={"heartbeatSeconds": 0.05})
+    engine.answer(f"<think>It may be in the notes.</think>I will look.{reading}One moment.", delay=0.2)
+    engine.answer("Found it.")
+
+    assert ask("What is the password?") == "Found it."
+    assert "[assistant]<think>It may be in the notes.</think>I will look." in prompts(engine)[1]
+
+
+def test_a_call_from_a_failed_generation_is_not_run(engine, agent):
+    ask, reading = agent
+    bad_ending = {"finish_reason": {"type": "stop", "matched": "NaN happened"}}
+    engine.answer(reading, fault=Rewrite(lambda events: events[-1]["meta_info"].update(bad_ending)), pace=0.003)
+    engine.answer("Second try.")
+
+    assert ask("What is the password?") == "Second try."
+    first, again = prompts(engine)
+    assert again == first

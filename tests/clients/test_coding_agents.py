@@ -2,8 +2,6 @@
 
 import sys
 
-import pytest
-
 from tests.support.models import GRANITE, model_folder
 from tests.support.processes import ROOT, run
 from tests.support.tools import npm_tool
@@ -19,8 +17,7 @@ OFFLINE = (
 )
 
 
-@pytest.mark.parametrize("agent", ["claude", "codex"])
-def test_a_coding_agent_works_with_nothing_but_the_gateway(agent):
+def test_coding_agents_work_with_nothing_but_the_gateway():
     npm_tool("coding-agents")
     model_folder(GRANITE)
-    run(*OFFLINE, sys.executable, "-m", "pytest", "-q", "tests/clients/offline_agents.py", "-k", agent, cwd=ROOT)
+    run(*OFFLINE, sys.executable, "-m", "pytest", "-q", "tests/clients/offline_agents.py", cwd=ROOT)

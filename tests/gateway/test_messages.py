@@ -73,11 +73,16 @@ def test_a_call_that_is_cut_off_is_not_closed_for_the_model(gateway, thinker, st
 
 
 def test_losing_the_engine_inside_a_call_is_an_error_event(gateway, thinker):
-    thinker.answer(OSLO, fault=Cut(after=tokens_until(thinker, OSLO, "lo")), pace=0.001)
-    options = {"messages": HI, "max_tokens": 200, "tools": [WEATHER_TOOL]}
+    before = tokens_until(thinker, OSLO, "lo")
+    thinker.answer(OSLO, gate=(gate := Gate(after=before)), fault=Cut(after=before + 1))
     seen = []
-    with pytest.raises(anthropic.APIStatusError), anthropic_client(gateway).messages.stream(model="m", **options) as s:
-        seen.extend(event.type for event in s)
+    with anthropic_client(gateway).messages.stream(model="m", messages=HI, max_tokens=99, tools=[WEATHER_TOOL]) as s:
+        assert "input_json" in (event.type for event in s)
+        gate.release()
+        with pytest.raises(anthropic.APIStatusError) as raised:
+            seen.extend(event.type for event in s)
+
+    assert (raised.value.status_code, raised.value.body["type"]) == (200, "error")
     assert not {"content_block_stop", "message_delta", "message_stop"} & set(seen)
 
 

@@ -63,6 +63,23 @@ def test_custom_and_namespaced_tools_are_shown_called_and_taken_back(gateway, th
 
 
 @both_modes
+def test_a_search_that_the_client_runs_loads_deferred_tools(gateway, thinker, stream):
+    later = WEATHER_TOOL | {"defer_loading": True}
+    options = {"tools": [{"type": "tool_search", "execution": "client"}, later], "stream": stream}
+    thinker.answer(call("tool_search", query="rain"))
+    thinker.answer(OSLO + call("edit", input="x"))
+
+    (search,) = ask(gateway, **options)["output"]
+    found = {"type": "tool_search_output", "call_id": search["call_id"], "tools": [later]}
+    added = {"type": "additional_tools", "role": "developer", "tools": [EDIT]}
+    response = ask(gateway, input=[{"role": "user", "content": "Hi"}, search, found, added], **options)
+
+    assert (search["type"], search["arguments"]) == ("tool_search_call", {"query": "rain"})
+    assert ['"name": "get_weather"' in prompt for prompt in prompts(thinker)] == [False, True]
+    assert [item["type"] for item in response["output"]] == ["function_call", "custom_tool_call"]
+
+
+@both_modes
 def test_a_custom_call_without_its_text_is_a_failure(gateway, thinker, stream):
     thinker.answer(call("edit", patch=PATCH))
     response = ask(gateway, tools=[EDIT], stream=stream)
@@ -87,10 +104,16 @@ def test_what_the_limit_cuts_off_is_incomplete(gateway, thinker, stream):
 
 
 def test_losing_the_engine_inside_a_call_fails_the_response(gateway, thinker):
-    thinker.answer(OSLO, fault=Cut(after=tokens_until(thinker, OSLO, "lo")), pace=0.001)
-    response = ask(gateway, tools=[WEATHER_TOOL], stream=True)
-    assert response["error"] and not response.get("usage")
-    assert all(item["status"] == "incomplete" for item in response["output"])
+    before = tokens_until(thinker, OSLO, "lo")
+    thinker.answer(OSLO, gate=(gate := Gate(after=before)), fault=Cut(after=before + 1))
+    with gateway.openai.responses.stream(model="m", input="Hi", tools=[WEATHER_TOOL]) as stream:
+        assert "response.function_call_arguments.delta" in (event.type for event in stream)
+        gate.release()
+        *filling, last = stream
+
+    assert all(event.type.endswith(".delta") for event in filling)
+    assert (last.type, last.response.error.code, last.response.usage) == ("response.failed", "server_error", None)
+    assert [item.status for item in last.response.output] == ["incomplete"]
 
 
 def test_a_call_that_fails_its_strict_schema_is_never_done(gateway, thinker):

@@ -21,6 +21,7 @@ _FILLINGS = {
     "reasoning": _PART.format("reasoning_text"),
     "function_call": _CALL.format("function_call_arguments"),
     "custom_tool_call": _CALL.format("custom_tool_call_input"),
+    "tool_search_call": "",
 }
 
 
@@ -51,14 +52,15 @@ def text_of(item):
 
 
 def _call_text(item):
-    return item["arguments" if item["type"] == "function_call" else "input"]
+    return item["input" if item["type"] == "custom_tool_call" else "arguments"]
 
 
 def _check_item(item, events, failed):
     """It is added, filled and done, under one id, and the final response repeats it."""
     assert {event.get("item_id") or event["item"]["id"] for event in events} == {item["id"]}
-    assert text_of(events[0]["item"]) == ""
-    assert "".join(event.get("delta", "") for event in events) == text_of(item)
+    if _FILLINGS[item["type"]]:
+        assert text_of(events[0]["item"]) == ""
+        assert "".join(event.get("delta", "") for event in events) == text_of(item)
     names = "".join(f"{event['type'].removeprefix('response.')} " for event in events)
     if failed and item["status"] == "incomplete":
         assert ".done" not in names

@@ -4,20 +4,13 @@ import itertools
 import time
 from collections.abc import Mapping, Sequence
 
-import msgspec
-
 from lockgate.api.dialect import named_event, new_id, to_json
 from lockgate.api.openai import wire
 from lockgate.api.openai.chat_encoder import token_entry
-from lockgate.api.responses.items import CustomCall, FunctionCall, Item, Json, MessageItem, ReasoningItem
-from lockgate.api.responses.tools import CUSTOM_INPUT, Origin
+from lockgate.api.responses.items import CALLS, FunctionCall, HeldCall, Item, Json, MessageItem, ReasoningItem
+from lockgate.api.responses.tools import Origin
 from lockgate.errors import GatewayError, PromptTooLong
 from lockgate.events import CallArguments, CallEnd, CallStart, Echo, Event, Outcome, Reasoning, Text, Tokens, Usage
-from lockgate.output.cursor import malformed
-
-
-class _CustomArguments(msgspec.Struct):
-    text: str = msgspec.field(name=CUSTOM_INPUT)
 
 
 def error_body(error: GatewayError) -> dict[str, object]:
@@ -41,7 +34,7 @@ class ResponseEncoder:
         """Where the open item's events point."""
         self._delta_opening = b""
         self._logprobs: list[Json] = []
-        self._custom: tuple[CustomCall, list[str]] | None = None
+        self._held: tuple[HeldCall, list[str]] | None = None
         self._call_is_open = False
 
     def whole(self, outcome: Outcome) -> object:
@@ -62,8 +55,8 @@ class ResponseEncoder:
                     self._fill(event.text)
                 case CallStart():
                     self._begin_call(event)
-                case CallArguments() if self._custom:
-                    self._custom[1].append(event.text)
+                case CallArguments() if self._held:
+                    self._held[1].append(event.text)
                 case CallArguments():
                     self._fill(event.text)
                 case CallEnd():
@@ -105,24 +98,21 @@ class ResponseEncoder:
 
     def _begin_call(self, start: CallStart) -> None:
         origin = self._origins[start.name]
+        call = CALLS[origin.type](start.id, origin)
         self._call_is_open = True
-        if origin.custom:
-            # It is held until it is whole: free text that was cut off would look ready to run.
+        if isinstance(call, HeldCall):
             self._close()
-            self._custom = CustomCall(start.id, origin), []
+            self._held = call, []
         else:
-            self._add(FunctionCall(start.id, origin))
+            self._add(call)
 
     def _end_call(self) -> None:
         self._call_is_open = False
-        if self._custom:
-            (call, pieces), self._custom = self._custom, None
-            try:
-                arguments = msgspec.json.decode("".join(pieces), type=_CustomArguments)
-            except ValueError:
-                raise malformed() from None
+        if self._held:
+            (call, pieces), self._held = self._held, None
+            content = call.content("".join(pieces))
             self._add(call)
-            self._fill(arguments.text)
+            self._fill(content)
 
     def _conclude(self, outcome: Outcome) -> Json:
         finish = outcome.choices[0].finish
@@ -158,7 +148,7 @@ class ResponseEncoder:
     def _fill(self, text: str, more: bytes = b"") -> None:
         assert self._open
         self._open.pieces.append(text)
-        if self._stream:
+        if self._stream and self._open.events:
             fields = self._delta_opening, next(self._numbers), to_json(text), more
             self._out.append(b'%b,"sequence_number":%d,"delta":%b%b}\n\n' % fields)
 
@@ -167,7 +157,8 @@ class ResponseEncoder:
             return
         self._open, text = None, "".join(item.pieces)
         item.status = "completed" if whole else "incomplete"
-        self._emit(f"{item.events}.done", **self._place, **item.done(text))
+        if item.events:
+            self._emit(f"{item.events}.done", **self._place, **item.done(text))
         if part := item.part(text):
             self._emit("response.content_part.done", **self._place, part=part)
         self._emit("response.output_item.done", output_index=len(self._items) - 1, item=item.body())

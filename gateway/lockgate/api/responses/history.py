@@ -7,7 +7,7 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from lockgate.api import fields
-from lockgate.api.responses.tools import CUSTOM_INPUT, flat_name
+from lockgate.api.responses.tools import CUSTOM_INPUT, SEARCH, Catalogue, ResponsesTool, flat_name
 from lockgate.api.transcript import Transcript, unpack_reasoning
 from lockgate.errors import BadRequest
 from lockgate.generation import Message, PastCall
@@ -37,9 +37,10 @@ class InputItem(TypedDict):
     arguments: NotRequired[str | fields.JsonObject | None]
     input: NotRequired[str]
     output: NotRequired[ItemContent | None]
+    tools: NotRequired[Annotated[list[ResponsesTool], Field(fail_fast=True)]]
 
 
-def read_input(instructions: str | None, items: str | Sequence[InputItem]) -> list[Message]:
+def read_input(instructions: str | None, items: str | Sequence[InputItem], catalogue: Catalogue) -> list[Message]:
     transcript = Transcript()
     if instructions:
         transcript.say("system", instructions)
@@ -47,11 +48,11 @@ def read_input(instructions: str | None, items: str | Sequence[InputItem]) -> li
         transcript.say("user", items)
     else:
         for index, item in enumerate(items):
-            _read_item(item, f"input[{index}]", transcript)
+            _read_item(item, f"input[{index}]", transcript, catalogue)
     return transcript.messages()
 
 
-def _read_item(item: InputItem, param: str, transcript: Transcript) -> None:
+def _read_item(item: InputItem, param: str, transcript: Transcript, catalogue: Catalogue) -> None:
     match item.get("type") or ("item_reference" if item.keys() == {"id"} else "message"):
         case "message":
             role = fields.required(item.get("role"), param, "role")
@@ -69,13 +70,20 @@ def _read_item(item: InputItem, param: str, transcript: Transcript) -> None:
         case "function_call_output" | "custom_tool_call_output":
             output = _text(fields.required(item.get("output"), param, "output"), f"{param}.output")
             transcript.result(item.get("call_id") or "", output)
+        case "tool_search_call":
+            transcript.call(PastCall(item.get("call_id") or "", SEARCH, item.get("arguments") or ""))
+        case "tool_search_output":
+            names = catalogue.load(fields.required(item.get("tools"), param, "tools"), f"{param}.tools")
+            transcript.result(item.get("call_id") or "", f"Tools now available: {', '.join(names) or 'none'}.")
+        case "additional_tools":
+            catalogue.load(fields.required(item.get("tools"), param, "tools"), f"{param}.tools")
         case "item_reference":
             message = f"`{param}` refers to a stored item, and the gateway stores nothing. Send the item itself."
             raise BadRequest("unsupported_item", message, param=param)
         case kind:
             message = (
                 f"`{param}` is of type {kind[:60]!r}. This gateway takes messages, reasoning, "
-                "and the calls and outputs of function and custom tools."
+                "and the calls and outputs of function, custom and tool-search tools."
             )
             raise BadRequest("unsupported_item", message, param=param)
 

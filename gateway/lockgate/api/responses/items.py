@@ -3,9 +3,12 @@
 from abc import ABC, abstractmethod
 from typing import ClassVar, Literal
 
+import msgspec
+
 from lockgate.api.dialect import new_id
-from lockgate.api.responses.tools import Origin
+from lockgate.api.responses.tools import CUSTOM_INPUT, SEARCH, Origin
 from lockgate.api.transcript import pack_reasoning
+from lockgate.output.cursor import malformed
 
 Json = dict[str, object]
 
@@ -14,7 +17,7 @@ class Item(ABC):
     kind: ClassVar[str]
     id_prefix: ClassVar[str]
     events: ClassVar[str]
-    """What the names of its `delta` and `done` events start with."""
+    """What the names of its `delta` and `done` events start with. Empty if it has none."""
 
     def __init__(self) -> None:
         self.id = new_id(self.id_prefix)
@@ -89,8 +92,35 @@ class FunctionCall(Item):
         return {**self._call, **self.done(text)}
 
 
-class CustomCall(FunctionCall):
+class HeldCall(FunctionCall):
+    """A call that is sent only when it is whole, because a part of it would look ready to run."""
+
+    def content(self, arguments: str) -> str:
+        return arguments
+
+
+class _CustomArguments(msgspec.Struct):
+    text: str = msgspec.field(name=CUSTOM_INPUT)
+
+
+class CustomCall(HeldCall):
     kind, id_prefix, events = "custom_tool_call", "ctc_", "response.custom_tool_call_input"
+
+    def content(self, arguments: str) -> str:
+        try:
+            return msgspec.json.decode(arguments, type=_CustomArguments).text
+        except ValueError:
+            raise malformed() from None
 
     def done(self, text: str) -> Json:
         return {"input": text}
+
+
+class SearchCall(HeldCall):
+    kind, id_prefix, events = "tool_search_call", "tsc_", ""
+
+    def done(self, text: str) -> Json:
+        return {"execution": "client", "arguments": msgspec.Raw(text or "{}")}
+
+
+CALLS: dict[str, type[FunctionCall]] = {"function": FunctionCall, "custom": CustomCall, SEARCH: SearchCall}

@@ -106,11 +106,11 @@ class InputTokensRequest(ApiRequest):
 
     def _chat(self, catalogue: Catalogue) -> Chat:
         mode, allowed = read_choice(self.tool_choice or "auto")
-        tools = None
+        messages, tools = read_input(self.instructions, self.input, catalogue), None
         if catalogue.definitions or mode == "required":
             max_emitted = 1 if self.parallel_tool_calls is False else self.max_emitted_tools
-            tools = Tools(catalogue.definitions, mode, allowed, max_emitted, self.max_tool_calls)
-        return Chat(read_input(self.instructions, self.input), tools, self.reasoning.effort if self.reasoning else None)
+            tools = Tools(list(catalogue.definitions.values()), mode, allowed, max_emitted, self.max_tool_calls)
+        return Chat(messages, tools, self.reasoning.effort if self.reasoning else None)
 
     def _format(self) -> TextFormat:
         return (self.text.format if self.text else None) or _PLAIN_TEXT

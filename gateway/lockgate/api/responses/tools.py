@@ -1,6 +1,6 @@
 """A Responses request's tools. To the model, each is a function with a flat name."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, Literal, NamedTuple, NotRequired
 
 from pydantic import Field
@@ -12,6 +12,7 @@ from lockgate.generation import Tool
 
 CUSTOM_INPUT = "input"
 """The one argument of the function that stands for a custom tool."""
+SEARCH = "tool_search"
 
 Mode = Literal["none", "auto", "required"]
 
@@ -33,6 +34,8 @@ class PlainTool(NamedTool):
     parameters: NotRequired[fields.JsonObject | None]
     strict: NotRequired[bool | None]
     format: NotRequired[CustomFormat | None]
+    defer_loading: NotRequired[bool | None]
+    execution: NotRequired[Literal["server", "client"]]
 
 
 class ResponsesTool(PlainTool):
@@ -47,9 +50,9 @@ class ResponsesToolChoice(NamedTool):
 class Origin(NamedTuple):
     """What the client calls a tool."""
 
+    type: str
     name: str
     namespace: str | None
-    custom: bool
 
 
 def flat_name(name: str, namespace: str | None) -> str:
@@ -57,30 +60,25 @@ def flat_name(name: str, namespace: str | None) -> str:
 
 
 class Catalogue:
-    def __init__(self, tools: Sequence[ResponsesTool]) -> None:
-        self.definitions: list[Tool] = []
-        self.origins: dict[str, Origin] = {}
-        for index, tool in enumerate(tools):
-            param = f"tools[{index}]"
-            if tool["type"] != "namespace":
-                self._add(tool, param, None, None)
-                continue
-            namespace = fields.required(tool.get("name"), param, "name")
-            for place, member in enumerate(fields.required(tool.get("tools"), param, "tools")):
-                # The group is described once, with its first tool.
-                self._add(member, f"{param}.tools[{place}]", namespace, None if place else tool.get("description"))
+    """If the model can search for tools, a deferred one stays out of the prompt until a search has found it."""
 
-    def _add(self, tool: PlainTool, param: str, namespace: str | None, preface: str | None) -> None:
-        name, custom = _name(tool, param), tool["type"] == "custom"
-        flat = flat_name(name, namespace)
-        if flat in self.origins:
-            raise fields.duplicate_tool(flat)
-        self.origins[flat] = Origin(name, namespace, custom)
-        description = "\n\n".join(filter(None, (preface, tool.get("description")))) or None
-        if custom:
-            self.definitions.append(_as_function(flat, description, tool.get("format"), f"{param}.format"))
-        else:
-            self.definitions.append(Tool(flat, description, tool.get("parameters"), bool(tool.get("strict"))))
+    def __init__(self, tools: Sequence[ResponsesTool]) -> None:
+        self.definitions: dict[str, Tool] = {}
+        self.origins: dict[str, Origin] = {}
+        searches = any(tool["type"] == SEARCH for tool in tools)
+        for definition, origin, deferred in _flatten(tools, "tools"):
+            if definition.name in self.origins:
+                raise fields.duplicate_tool(definition.name)
+            self.origins[definition.name] = origin
+            if not (deferred and searches):
+                self.definitions[definition.name] = definition
+
+    def load(self, tools: Sequence[ResponsesTool], param: str) -> list[str]:
+        """Adds tools that an input item brings, and gives their flat names."""
+        flat = list(_flatten(tools, param))
+        for definition, origin, _ in flat:
+            self.definitions[definition.name], self.origins[definition.name] = definition, origin
+        return [definition.name for definition, _, _ in flat]
 
 
 def read_choice(choice: Mode | ResponsesToolChoice) -> tuple[Mode, list[str] | None]:
@@ -91,6 +89,30 @@ def read_choice(choice: Mode | ResponsesToolChoice) -> tuple[Mode, list[str] | N
     listed = enumerate(fields.required(choice.get("tools"), "tool_choice", "tools"))
     names = [_chosen(tool, f"tool_choice.tools[{place}]") for place, tool in listed]
     return fields.required(choice.get("mode"), "tool_choice", "mode"), names
+
+
+def _flatten(tools: Sequence[ResponsesTool], list_param: str) -> Iterator[tuple[Tool, Origin, bool]]:
+    for index, tool in enumerate(tools):
+        param = f"{list_param}[{index}]"
+        if tool["type"] != "namespace":
+            yield _read(tool, param, None, None)
+            continue
+        namespace = fields.required(tool.get("name"), param, "name")
+        for place, member in enumerate(fields.required(tool.get("tools"), param, "tools")):
+            # The group is described once, with its first tool.
+            yield _read(member, f"{param}.tools[{place}]", namespace, None if place else tool.get("description"))
+
+
+def _read(tool: PlainTool, param: str, namespace: str | None, preface: str | None) -> tuple[Tool, Origin, bool]:
+    is_search = tool["type"] == SEARCH and tool.get("execution") == "client"
+    name = SEARCH if is_search else _name(tool, param)
+    flat = flat_name(name, namespace)
+    description = "\n\n".join(filter(None, (preface, tool.get("description")))) or None
+    if tool["type"] == "custom":
+        definition = _as_function(flat, description, tool.get("format"), f"{param}.format")
+    else:
+        definition = Tool(flat, description, tool.get("parameters"), bool(tool.get("strict")))
+    return definition, Origin(tool["type"], name, namespace), bool(tool.get("defer_loading"))
 
 
 def _name(tool: NamedTool, param: str) -> str:
