@@ -74,6 +74,8 @@ class ReplicaFault(GatewayError):
     status = 502
     tokens_stand = False
     """Whether the tokens that came before the fault can be continued from."""
+    blameless = False
+    """Whether a healthy replica does this too, so that it stays in rotation."""
 
 
 class EngineInterrupted(ReplicaFault):
@@ -84,6 +86,7 @@ class EngineInterrupted(ReplicaFault):
 
 class EngineFull(EngineInterrupted):
     status = 503
+    blameless = True
 
 
 class EngineLost(EngineInterrupted):
@@ -96,6 +99,8 @@ class EngineUnreachable(EngineLost):
 
 class StaleConnection(EngineUnreachable):
     """The engine closed an idle connection just as it was reused."""
+
+    blameless = True
 
 
 class EngineSilent(EngineInterrupted):

@@ -200,3 +200,51 @@ def test_a_broken_model_says_why_and_affects_no_other(gateway, new_engine, tmp_p
     for model, why in {"garbled": "tokenizer.json", "away": "connections", "locked": "engine key"}.items():
         response = gateway.complete(model=model)
         assert (response.status_code, why in response.text, "retry-after" in response.headers) == (503, True, True)
+
+
+@pytest.mark.parametrize("fault", [Abort(status=500), NAN], ids=["abort", "NaN"])
+def test_a_grammar_that_leaves_no_token_to_draw_costs_no_replica(gateway, pair, fault):
+    ejections = gateway.metric("lockgate_ejections_total")
+    for engine in pair:
+        engine.always(fault=fault)
+    assert gateway.complete(ebnf="root ::= root").status_code == 502
+    assert gateway.metric("lockgate_ejections_total") == ejections
+
+
+def test_a_stream_continues_past_a_replica_that_refuses_to_take_it_up(gateway, new_engine):
+    engines = [new_engine() for _ in range(3)]
+    gateway.serve(backend(*engines))
+    fail_first(engines, fault=Cut(after=5), gate=(gate := Gate(after=1)))
+    engines[0].answer(fault=HttpError(500))
+    body = {"model": "m", "prompt": PROMPT, "max_tokens": 20, "stream": True}
+    with gateway.http.stream("POST", "/v1/completions", json=body) as response:
+        gate.release()
+        response.read()
+    assert (text_of(response), sse(response)[-1]) == (engines[0].model.expected_text(PROMPT, 20), "[DONE]")
+
+
+def test_a_stream_never_starts_over_when_its_next_replica_leaves_before_taking_it(gateway, pair):
+    """Its long prompt waits in the gateway behind another, and meanwhile that replica leaves the table."""
+    first, second = (backend(engine)["replicas"][0] for engine in pair)
+
+    def serve(*replicas):
+        gateway.serve(backend() | {"replicas": replicas, "holdSeconds": 60})
+
+    prompt = [5] * 1900
+    serve(first)
+    pair[0].answer(fault=Cut(after=5), gate=(dying := Gate(after=1)))
+    pair[1].answer(gate=(prefilling := Gate()))
+    body = {"model": "m", "prompt": prompt, "max_tokens": 20, "stream": True}
+    with gateway.http.stream("POST", "/v1/completions", json=body) as response, ThreadPoolExecutor() as pool:
+        serve(second)
+        pool.submit(gateway.complete, [[token] * 1900 for token in (6, 7, 8)])
+        wait_until(lambda: prefilling.arrivals)
+        resumes = gateway.metric("lockgate_retries_total", kind="resume")
+        dying.release()
+        wait_until(lambda: gateway.metric("lockgate_retries_total", kind="resume") > resumes)
+        serve()
+        prefilling.release()
+        wait_until(lambda: not pair[1].open_streams)
+        serve(first)
+        response.read()
+    assert text_of(response) == pair[0].model.expected_text(prompt, 20)

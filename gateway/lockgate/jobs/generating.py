@@ -32,6 +32,7 @@ class GenerationJob:
         self._arrived = arrived
         self._samples = generation.best_of or generation.n
         self._replica = ""
+        self._replica_answered = False
         self._salt = caller.tenant.cache_salt
         if generation.cache_salt:
             self._salt = mix_salt(f"{self._salt} {generation.cache_salt}")
@@ -44,7 +45,7 @@ class GenerationJob:
         return Demand(prompts, len(unfinished), self._salt, self._target.adapter, self._session, near)
 
     async def attempt(self, lease: Lease, ticket: Ticket) -> None:
-        self._replica = lease.replica.name
+        self._replica, self._replica_answered = lease.replica.name, False
         # There is a second call for candidates whose grammar begins after their reasoning.
         while unfinished := [candidate for candidate in self._candidates if not candidate.finish]:
             call = self._call(unfinished, lease)
@@ -58,9 +59,12 @@ class GenerationJob:
             stream = await lease.replica.transport.generate(call, self._target.backend.limits)
             try:
                 await self._relay(stream, validator, unfinished, lease, ticket)
-            except EngineInterrupted as fault:
+            except ReplicaFault as fault:
+                # A grammar can leave no token to draw, which SGLang reports as an abort or as bad numbers.
+                if grammar and fault.rule in (3, 8):
+                    fault.blameless = True
                 # A connection that breaks after the last terminal has cost nothing.
-                if validator.open or fault.rule:
+                if validator.open or fault.rule or not isinstance(fault, EngineInterrupted):
                     raise
             finally:
                 stream.close(validator.unfinished() if validator.open else ())
@@ -71,7 +75,9 @@ class GenerationJob:
             return True
         # A fault after the last terminal leaves nothing to continue, and must not pass for a good ending.
         unfinished = [candidate for candidate in self._candidates if not candidate.finish]
-        return fault.tokens_stand and bool(unfinished) and all(each.can_continue() for each in unfinished)
+        # A bad answer casts doubt only on the tokens of the replica that gave it.
+        tokens_stand = fault.tokens_stand or not self._replica_answered
+        return tokens_stand and bool(unfinished) and all(each.can_continue() for each in unfinished)
 
     async def conclude(self) -> Outcome:
         """Once every candidate has finished and the engine's stream has ended."""
@@ -165,6 +171,7 @@ class GenerationJob:
     def _first_token(self, lease: Lease, ticket: Ticket, now: float) -> None:
         lease.first_token()
         ticket.first_token()
+        self._replica_answered = True
         if not self.answered:
             self._target.backend.first_token_seconds.observe(now - self._arrived)
             self.answered = True

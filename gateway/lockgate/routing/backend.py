@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable
 
 from lockgate import metrics
 from lockgate.engine.schemes import open_transport
-from lockgate.errors import EngineFull, EngineLost, EngineSilent, ReplicaFault, StaleConnection
+from lockgate.errors import EngineLost, EngineSilent, ReplicaFault
 from lockgate.prompt.model import Model
 from lockgate.routing.admission import Admission
 from lockgate.routing.health import Monitor, reason_for
@@ -86,7 +86,7 @@ class Backend:
         return replicas if adapter is None else [replica for replica in replicas if adapter in replica.adapters]
 
     def blame(self, replica: Replica, fault: ReplicaFault) -> None:
-        if replica.state != "ready" or isinstance(fault, EngineFull | StaleConnection):
+        if replica.state != "ready" or fault.blameless:
             return
         # Some answers are better than none, so bad ones alone do not cost a model its last replica.
         if isinstance(fault, EngineLost | EngineSilent) or len(self.ready_replicas(None, None)) > 1:

@@ -52,8 +52,11 @@ class Dispatch:
                 with metrics.QUEUE_WAIT.labels(backend.name).time():
                     await backend.admission.wait(ticket.turn, backend.limits.queue_seconds)
             backend.retry_budget.earn()
+            fault = None
             while replicas := self._eligible():
                 if (lease := await backend.placement.lease(replicas, demand)) is None:
+                    if fault:
+                        await self._wait_to_continue(fault)
                     continue
                 if (fault := await self._attempt(lease, ticket)) is None:
                     return True
@@ -92,14 +95,18 @@ class Dispatch:
             raise fault
         if not self._job.recover(fault):
             raise fault
-        hold = Hold()
-        while delivered and not self._eligible():
+        await self._wait_to_continue(fault)
+        metrics.RETRIES.labels(backend.name, "resume" if delivered else "restart").inc()
+
+    async def _wait_to_continue(self, fault: ReplicaFault) -> None:
+        """An answer that has begun cannot start over: it gets a replica of the same weights, or it fails."""
+        backend, hold = self._backend, Hold()
+        while self._job.delivered and not self._eligible():
             left = hold.seconds_left(backend)
             # Once other weights serve in their place, these are not coming back.
             if left <= 0 or backend.ready_replicas(None, self._target.adapter):
                 raise fault
             await self._fleet.changed.wait(left)
-        metrics.RETRIES.labels(backend.name, "resume" if delivered else "restart").inc()
 
     def _eligible(self) -> list[Replica]:
         replicas = self._backend.ready_replicas(self._target.revision.model, self._target.adapter)

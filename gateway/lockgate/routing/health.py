@@ -2,11 +2,20 @@
 
 import asyncio
 import logging
+import time
 from contextlib import suppress
 from typing import Protocol
 
 from lockgate.engine.probe import probe
-from lockgate.errors import EngineFull, EngineLost, EngineSilent, GatewayError, ReplicaFault, UnusableModel
+from lockgate.errors import (
+    EngineFull,
+    EngineLost,
+    EngineSilent,
+    EngineUnreachable,
+    GatewayError,
+    ReplicaFault,
+    UnusableModel,
+)
 from lockgate.routing.model_store import ModelStore, Source
 from lockgate.routing.replica import Replica
 from lockgate.table import Limits, Task
@@ -14,8 +23,8 @@ from lockgate.table import Limits, Task
 POLL_SECONDS = 2.0
 IDLE_POLL_SECONDS = 10.0
 FIRST_RETRY_SECONDS = 0.2
-# An engine that answers neither streams nor `/ready` this many times in a row is frozen.
-SILENT_POLLS = 2
+# An engine that answers neither streams nor `/ready` for this long is frozen, or its node is gone.
+SILENT_SECONDS = 10.0
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +46,8 @@ class Monitor:
         self._source = source
         self._task = task
         self._store = store
-        self._silent_polls = 0
+        self._silence: tuple[float, float] | None = None
+        """When the engine was last heard, and when the first poll after that was sent in vain."""
 
     async def run(self) -> None:
         replica, pause = self._replica, FIRST_RETRY_SECONDS
@@ -75,17 +85,17 @@ class Monitor:
 
     async def _poll(self) -> None:
         replica, transport = self._replica, self._replica.transport
-        heard = transport.last_heard
+        heard, asked = transport.last_heard, time.monotonic()
         try:
             ready = await transport.is_ready()
-        except EngineSilent:
-            if transport.last_heard != heard:
+        except (EngineSilent, EngineUnreachable) as fault:
+            if transport.last_heard != heard and isinstance(fault, EngineSilent):
                 return
-            self._silent_polls += 1
-            if self._silent_polls >= SILENT_POLLS:
+            if self._silence is None or self._silence[0] != transport.last_heard:
+                self._silence = transport.last_heard, asked
+            if time.monotonic() - self._silence[1] >= SILENT_SECONDS:
                 transport.interrupt()
             raise
-        self._silent_polls = 0
         if not ready:
             raise EngineLost("engine_not_ready", "The engine is starting or shutting down.")
         if replica.state != "ready" and not replica.retired:
