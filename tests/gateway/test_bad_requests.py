@@ -100,3 +100,43 @@ def test_without_a_template_completions_work_and_chat_names_the_override(gateway
 
     assert gateway.complete().status_code == 200
     assert (gateway.chat().status_code, "chatTemplate" in gateway.chat().text) == (400, True)
+
+
+def test_text_that_spells_a_token_beyond_the_models_vocabulary_reaches_no_engine(gateway, new_engine, tmp_path):
+    """Gemma's text-only models have such a token for images, and one such id kills SGLang."""
+    (tmp_path / "config.json").write_bytes((model_folder(SMOL) / "config.json").read_bytes())
+    tokenizer = json.loads((model_folder(SMOL) / "tokenizer.json").read_bytes())
+    tokenizer["added_tokens"].append(tokenizer["added_tokens"][0] | {"id": 49152, "content": "<image>"})
+    (tmp_path / "tokenizer.json").write_text(json.dumps(tokenizer))
+    gateway.serve(backend(engine := new_engine(), tokenizer=str(tmp_path)))
+
+    assert gateway.complete("See <image>").json()["error"]["code"] == "invalid_token_id"
+    assert not engine.requests and gateway.complete("See").status_code == 200
+
+
+def test_min_tokens_is_refused_under_the_grammar_of_a_strict_tool(gateway, granite):
+    strict = {"type": "function", "function": {"name": "a", "strict": True, "parameters": {"type": "object"}}}
+    assert gateway.chat(tools=[strict], min_tokens=500).json()["error"]["code"] == "min_tokens_with_constraint"
+    assert gateway.chat(tools=[TOOL], min_tokens=1, max_tokens=1).status_code == 200
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"n": 128, "regex": "a" * 2**18},
+        {"n": 128, "prompt": ["a"] * 8, "logit_bias": dict.fromkeys(range(4000), 1)},
+        {"n": 128, "prompt": [[5] * 30_000] * 2},
+        {"prompt": ["a"] * 1024, "suffix": "b " * 20_000},
+    ],
+    ids=["grammar", "logit_bias", "prompt", "suffix"],
+)
+def test_a_small_request_cannot_multiply_into_a_huge_one(gateway, granite, body):
+    response = gateway.complete(**body)
+    assert (response.status_code, response.json()["error"]["code"]) == (413, "request_too_large")
+    assert not granite.requests
+
+
+def test_a_client_that_offers_to_upgrade_to_http2_is_served(gateway, engine):
+    """Java's own HTTP client does so by default."""
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAEAAEAA"}
+    assert [gateway.complete(headers=offer).status_code for _ in range(2)] == [200, 200]

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
 import psutil
+import pytest
 
 from tests.support.dialects.result import http_request
 from tests.support.gateway import backend
@@ -124,3 +125,12 @@ def test_a_client_that_stops_reading_holds_back_only_itself_and_is_then_dropped(
 
     assert engine.tokens_generated < 1_000_000
     assert psutil.Process(gateway.process.pid).memory_info().rss < memory + 50 * 2**20
+
+
+def test_an_endless_head_is_dropped_after_a_refused_request_too(gateway, engine):
+    gateway.serve(backend(engine), keys=[{"name": "ann", "sha256": "0" * 64}])
+    with connect(gateway) as client:
+        client.sendall(http_request("/v1/completions", {}))
+        assert client.recv(1000).startswith(b"HTTP/1.1 401")
+        with pytest.raises(ConnectionError):
+            client.sendall(b"GET /healthz HTTP/1.1\r\n" + b"x: %b\r\n" % (b"x" * 2**15) * 2**10)

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.json import encode as _to_json
 
 from lockgate.engine.sampling import sampling_params
-from lockgate.errors import BadRequest, PromptTooLong
+from lockgate.errors import BadRequest, PromptTooLong, TooLarge
 from lockgate.generation import Chat, Completion, Generation, Tools
 from lockgate.prompt.prepare import Prepared, prepare
 from lockgate.routing.backend import Revision
@@ -15,8 +15,12 @@ from lockgate.routing.backend import Revision
 MAX_CANDIDATES = 1024
 MAX_TOOLS_BYTES = 4 * 2**20
 MAX_GRAMMAR_CHARACTERS = 2**18
+# An engine is sent the prompt, the grammar and the options once for each candidate.
+MAX_EXPANDED_BYTES = 32 * 2**20
+_BYTES_PER_ID = 7
 # What rendering one message or tool costs, in characters of plain text.
 _CHARACTERS_PER_ITEM = 250
+_CHARACTERS_PER_PATTERN = 50_000
 
 
 class Plan(Struct, frozen=True):
@@ -35,28 +39,47 @@ def plan_generation(generation: Generation, revision: Revision) -> Plan:
             param = "messages"
             if tools:
                 _check_tools(tools)
-        case Completion(prompts=prompts, param=param):
+        case Completion(prompts=prompts, suffix=suffix, param=param):
+            _check_expansion(len(suffix or "") * len(prompts), "suffix")
             for prompt in prompts:
                 if not isinstance(prompt, str):
                     check_ids(prompt, model.vocab_size, param)
     _check_options(generation, model.vocab_size)
     prepared = prepare(generation, model, revision.max_prompt)
+    if model.outgrows_vocabulary:
+        for ids in prepared.prompts:
+            check_ids(ids, model.vocab_size, param)
+    grammar = prepared.plan.constraint
+    # With the end token forbidden, a finished grammar would leave the engine nothing to draw.
+    if grammar and sampling.min_tokens:
+        message = "`min_tokens` cannot be combined with a grammar, a forced tool call or a strict tool."
+        raise BadRequest("min_tokens_with_constraint", message, param="min_tokens")
     budgets = [_budget(generation, len(prompt), revision, param) for prompt in prepared.prompts]
-    return Plan(generation, prepared, budgets, sampling_params(sampling, model.defaults, model.vocab_size), param)
+    params = sampling_params(sampling, model.defaults, model.vocab_size)
+    if (samples := generation.best_of or generation.n) > 1 or len(budgets) > 1:
+        options = len(_to_json(params)) + (len(grammar.source) if grammar else 0)
+        _check_expansion(samples * sum(options + _BYTES_PER_ID * len(ids) for ids in prepared.prompts), param)
+    return Plan(generation, prepared, budgets, params, param)
 
 
 def size_of(generation: Generation) -> int:
     """Roughly how much work it is to plan, in characters."""
-    size = len(generation.constraint.source) * 10 if generation.constraint else 0
+    size = _size_of_schemas(generation.constraint.source.encode(), 10) if generation.constraint else 0
     match generation.input:
         case Completion(prompts=prompts, suffix=suffix):
             return size + sum(map(len, prompts)) + len(suffix or "") * len(prompts)
         case Chat(messages=messages, tools=tools, template_arguments=arguments):
             for message in messages:
                 size += _CHARACTERS_PER_ITEM + len(message.content) + len(message.reasoning or "")
-                for call in message.calls:
-                    size += _CHARACTERS_PER_ITEM + len(str(call.arguments))
-            return size + (len(_to_json(tools)) * 2 if tools else 0) + (len(_to_json(arguments)) if arguments else 0)
+                size += len(message.name or "") + len(message.call_id or "")
+                if message.calls:
+                    size += _CHARACTERS_PER_ITEM * len(message.calls) + len(_to_json(message.calls))
+            size += _size_of_schemas(_to_json(tools), 2) if tools else 0
+            return size + (len(_to_json(arguments)) if arguments else 0)
+
+
+def _size_of_schemas(source: bytes, weight: int) -> int:
+    return len(source) * weight + source.count(b'"pattern":"') * _CHARACTERS_PER_PATTERN
 
 
 def check_ids(ids: Collection[int], vocab_size: int, param: str) -> None:
@@ -83,13 +106,17 @@ def _check_options(generation: Generation, vocab_size: int) -> None:
     if (grammar := generation.constraint) and not 0 < len(grammar.source) <= MAX_GRAMMAR_CHARACTERS:
         message = f"`{grammar.param}` must have from 1 to {MAX_GRAMMAR_CHARACTERS} characters."
         raise BadRequest("invalid_grammar_size", message, param=grammar.param)
-    if sampling.min_tokens:
-        if generation.max_tokens is not None and sampling.min_tokens > generation.max_tokens:
-            raise BadRequest("min_tokens_exceeds_max", "`min_tokens` is above the token limit.", param="min_tokens")
-        # With the end token forbidden, a finished grammar would leave the engine nothing to draw.
-        if generation.constraint or (isinstance(source, Chat) and source.tools and source.tools.mode == "required"):
-            message = "`min_tokens` cannot be combined with a grammar or a forced tool call."
-            raise BadRequest("min_tokens_with_constraint", message, param="min_tokens")
+    if sampling.min_tokens and generation.max_tokens is not None and sampling.min_tokens > generation.max_tokens:
+        raise BadRequest("min_tokens_exceeds_max", "`min_tokens` is above the token limit.", param="min_tokens")
+
+
+def _check_expansion(size: int, param: str) -> None:
+    if size > MAX_EXPANDED_BYTES:
+        message = (
+            f"With its prompt, suffix, grammar and options written out for each candidate, a request may have "
+            f"{MAX_EXPANDED_BYTES} bytes. Ask for fewer candidates or prompts at a time."
+        )
+        raise TooLarge("request_too_large", message, param=param)
 
 
 def _check_tools(tools: Tools) -> None:

@@ -112,6 +112,9 @@ def _bounded(root: Any) -> Any:
                 timed[keyword] = {name: rewrite(item) for name, item in value.items()}
             elif keyword not in _IDENTIFIERS:
                 timed[keyword] = value if keyword in _DATA else rewrite(value)
+        if isinstance(timed.get("pattern"), str):
+            # Compiling a pattern takes milliseconds, and no other thread runs until a clock is made.
+            timed[_CLOCK] = True
         if isinstance(timed.get("$ref"), str):
             references.append(timed["$ref"])
             others = timed.get("allOf", [])

@@ -95,6 +95,8 @@ class Model:
 
         size = text_config.get("vocab_size") or config.get("vocab_size")
         self.vocab_size: int = size if isinstance(size, int) else self._tokenizer.get_vocab_size()
+        self.outgrows_vocabulary = max(added, default=0) >= self.vocab_size
+        """The tokenizer has added tokens that the weights lack, and any of them would kill an engine."""
         ends = [self._tokenizer.token_to_id(named_tokens["eos_token"])] if "eos_token" in named_tokens else []
         for source in (config, text_config, generation_config):
             given = source.get("eos_token_id")

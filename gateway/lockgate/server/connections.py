@@ -16,15 +16,34 @@ from lockgate.errors import ClientGone, GatewayError, TooSlow
 from lockgate.table import Limits
 
 KEEP_ALIVE_SECONDS = 300
-# Bytes outside any request. The reads that bring a head can bring some hundred kilobytes of its body too.
+# Bytes in a row that belong to no body.
 MAX_HEAD_BYTES = 2**20
 SWEEP_SECONDS = 0.25
 
+# Java's client offers this by default. The parser takes any offer as accepted, and drops the request's body.
+_OFFER_OF_HTTP2 = b"\r\nUpgrade: h2c\r\n"
 _FULL = (
     b"HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\nconnection: close\r\ncontent-type: application/json\r\n\r\n"
     b'{"error":{"message":"The gateway has too many connections.","type":"server_error","param":null,'
     b'"code":"too_many_connections"}}'
 )
+
+
+class _Http(HttpToolsProtocol):
+    head_bytes = 0
+    in_message = False
+
+    def on_message_begin(self) -> None:
+        self.in_message = True
+        super().on_message_begin()
+
+    def on_body(self, body: bytes) -> None:
+        self.head_bytes = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self.head_bytes, self.in_message = 0, False
+        super().on_message_complete()
 
 
 class ClientConnection(asyncio.Protocol):
@@ -42,14 +61,13 @@ class ClientConnection(asyncio.Protocol):
         self.unread_since = 0.0
         self._registry = registry
         self._requests = 0
-        self._head_bytes = 0
         self._discarding = False
         options["app_state"] = {"connection": self}
-        self._http = HttpToolsProtocol(**options)
+        self._http = _Http(**options)
 
     def begin_request(self) -> None:
         self._requests += 1
-        self._head_bytes, self._discarding, self.deadline = 0, False, math.inf
+        self._discarding, self.deadline = False, math.inf
 
     def end_request(self) -> None:
         self._requests -= 1
@@ -75,14 +93,15 @@ class ClientConnection(asyncio.Protocol):
         self.deadline = time.monotonic() + limits.slow_client_seconds
 
     def data_received(self, data: bytes) -> None:
-        if not self._requests and not self._discarding:
-            if not self._head_bytes:
-                self.deadline = time.monotonic() + self._registry.limits().slow_client_seconds
-            self._head_bytes += len(data)
-            if self._head_bytes > MAX_HEAD_BYTES:
-                self.transport.abort()
-                return
-        self._http.data_received(data)
+        http = self._http
+        if not self._requests and not self._discarding and self.deadline == math.inf:
+            self.deadline = time.monotonic() + self._registry.limits().slow_client_seconds
+        if not http.in_message and _OFFER_OF_HTTP2 in data[: data.find(b"\r\n\r\n") + 2]:
+            data = data.replace(_OFFER_OF_HTTP2, b"\r\n", 1)
+        http.head_bytes += len(data)
+        http.data_received(data)
+        if http.head_bytes > MAX_HEAD_BYTES:
+            self.transport.abort()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._registry.open.discard(self)
