@@ -68,7 +68,7 @@ class Pipeline:
             target = await self.fleet.target(model, task, tenant)
             job = await plan(target)
             # Charged in advance, or a burst of long prompts would all pass before the first was counted.
-            tenant.count_tokens(job.prompt_tokens)
+            tenant.reserve_tokens(job.prompt_tokens)
             try:
                 if await Dispatch(self.fleet, target, caller, job, attempts).run():
                     return job

@@ -51,6 +51,12 @@ class Tenant(Struct, frozen=True):
             self.requests.require()
             self.requests.spend(1)
 
+    def reserve_tokens(self, tokens: int) -> None:
+        """Checks again, since others may have been charged while this request was held or prepared."""
+        if self.tokens:
+            self.tokens.require()
+            self.tokens.spend(tokens)
+
     def count_tokens(self, tokens: int) -> None:
         if self.tokens:
             self.tokens.spend(tokens)

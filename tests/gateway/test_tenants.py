@@ -1,10 +1,13 @@
 """Keys, their limits, and what the gateway records of their requests."""
 
 import json
+import socket
+from contextlib import ExitStack
 
 import pytest
 
 from lockgate.table import key_digest
+from tests.support.dialects.result import http_request
 from tests.support.gateway import backend
 from tests.support.scripted_engine import Abort
 from tests.support.waiting import wait_until
@@ -104,3 +107,16 @@ def test_logs_are_json_with_request_ids_and_hold_no_key_or_prompt(gateway, serve
     attempt, ending = (record for record in records if record.get("request_id") == "trace-42")
     assert (attempt["rule"], attempt["replica"][:8], ending["outcome"]) == (3, "replica-", "failed")
     assert not any(secret in gateway.process.output for secret in ("my diary", "sk-ann", "sk-eve"))
+
+
+def test_a_burst_of_long_prompts_does_not_pass_a_token_limit_together(gateway, new_engine):
+    gateway.serve(backend(engine := new_engine(context_length=200_000)), keys=[key("burst", tokensPerMinute=100)])
+    request = http_request("/v1/completions", {"model": "m", "prompt": "word " * 100_000, "max_tokens": 1})
+    request = request.replace(b"\r\n", b"\r\nauthorization: Bearer sk-burst\r\n", 1)
+    with ExitStack() as stack:
+        clients = [stack.enter_context(socket.create_connection(("127.0.0.1", gateway.port))) for _ in range(4)]
+        for part in (request[:-1], request[-1:]):
+            for client in clients:
+                client.sendall(part)
+        statuses = sorted(client.recv(12)[-3:] for client in clients)
+    assert (statuses, len(engine.requests)) == ([b"200", b"429", b"429", b"429"], 1)
