@@ -46,6 +46,7 @@ def test_every_spelling_gives_the_same_table(tmp_path, saved):
         (CONFIG + CONFIG.removeprefix("backends:\n"), "two backends are named"),
         (CONFIG.encode("cp1252"), "UTF-8"),
         ("", "found 0"),
+        (f"{CONFIG}revision: 2027-13-01", "in quotes"),
     ],
 )
 def test_a_mistake_is_named(tmp_path, saved, why):

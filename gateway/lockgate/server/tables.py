@@ -60,6 +60,8 @@ def read_config(path: Path) -> RouteTable:
         raise BadTable(f"{path}: it is not text in UTF-8") from None
     except BadTable as error:
         raise BadTable(f"{path}: {error}") from None
+    except Exception:  # The YAML library lets through whatever making a value raises.
+        raise BadTable(f"{path}: a value is not the date or number that it looks like: put it in quotes") from None
 
 
 class _Freshness:
