@@ -58,10 +58,9 @@ conda_tool() { command -v micromamba || command -v mamba || command -v conda; }
 # conda_install FOLDER PACKAGE...
 conda_install() {
   is_current "$1" <(echo "${@:2}") && return
-  say "Installing ${*:2} from conda-forge in $1"
+  say "Installing ${*:2} from conda-forge in $1 (and listing it in ~/.conda/environments.txt)"
   rm -rf "$1"
   MAMBA_ROOT_PREFIX=$STATE/cache/conda CONDA_PKGS_DIRS=$STATE/cache/conda/pkgs XDG_CACHE_HOME=$STATE/cache \
-    MAMBA_REGISTER_ENVS=false CONDA_REGISTER_ENVS=false \
     "$(conda_tool)" create --quiet --yes --prefix "$1" --override-channels --channel conda-forge "${@:2}" >&2
   mark_current "$1" <(echo "${@:2}")
 }

@@ -33,7 +33,9 @@ install_tools() {
     apt-get download -qq -o APT::Sandbox::User=root containerd runc busybox-static
     for package in *.deb; do dpkg -x "$package" . && rm "$package"; done
   )
-  ln -sf "$TOOLS"/deb/usr/bin/{containerd,containerd-shim-runc-v2,ctr} "$TOOLS/deb/usr/sbin/runc" "$TOOLS/bin"
+  for program in busybox containerd containerd-shim-runc-v2 ctr runc; do
+    find "$TOOLS/deb" -type f -executable -name $program -exec ln -sf {} "$TOOLS/bin" ';'
+  done
 }
 
 # The PID of the cluster's first process, checked against its command line because PIDs are reused.
@@ -95,9 +97,10 @@ stop() {
   rm -rf --one-file-system "${CLUSTER:?}"/{lib,log,cgroups,init.pid}
 }
 
-# In a mount namespace, so that its storage leaves no mount behind.
+# In a mount namespace, so that it leaves no mount behind, and no cache in /var/lib.
 builder() {
-  unshare --mount buildah --root "$STATE/images/storage" --runroot "$STATE/images/run" --storage-driver overlay "$@"
+  unshare --mount sh -c 'mount -t tmpfs tmpfs /var/lib && exec buildah "$@"' - \
+    --root "$STATE/images/storage" --runroot "$STATE/images/run" --storage-driver overlay "$@"
 }
 
 # busybox, Python at its usual path, and this machine's certificates. It is every pod's sandbox too.
@@ -108,7 +111,7 @@ make_base_image() {
   library=$("$python" -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')
   rm -rf "$root"
   mkdir -p "$root"/{bin,etc,tmp}
-  cp "$TOOLS/deb/bin/busybox" "$root/bin"
+  cp "$TOOLS/bin/busybox" "$root/bin"
   for applet in $("$root/bin/busybox" --list | grep -vx busybox); do ln -s busybox "$root/bin/$applet"; done
   {
     # SGLang asks lscpu about the machine.
@@ -116,14 +119,14 @@ make_base_image() {
     ls /etc/{os-release,ssl/certs/ca-certificates.crt}
     # What manylinux wheels may expect of a system.
     ls /lib/x86_64-linux-gnu/lib{dl,gcc_s,mvec,pthread,resolv,rt,stdc++,util,z}.so.?
-    ldd "$python" /usr/bin/lscpu "$library"/lib-dynload/*.so | grep -oP '/\S+(?= \(0x)'
+    find "$python" /usr/bin/lscpu "$library/lib-dynload" -type f -exec sh -c 'ldd "$@" || :' - {} + | grep -oP '/\S+(?= \(0x)'
     ls /usr/share/python-wheels/* || :
   } 2>/dev/null | sort -u | xargs cp --dereference --parents --target-directory "$root"
   tar -C / -c --exclude={site-packages,test,lib2to3,idlelib,'config-3*',__pycache__,sitecustomize.py} "${library#/}" |
     tar -C "$root" -x
   ln -s "$python" "$root/bin/python3"
   echo root:x:0:0:root:/root:/bin/sh >"$root/etc/passwd"
-  "$python" -m compileall -q -j0 -s "$root" -p / "$root$library" >/dev/null
+  "$python" -m compileall -q -j0 -s "$root" -p / "$root$library"
   chmod -R a+rX "$root"
   chmod 1777 "$root/tmp"
   container=$(builder from scratch)
