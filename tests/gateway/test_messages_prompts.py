@@ -5,7 +5,7 @@ import pytest
 from tests.support.dialects.messages import PATH, WEATHER_TOOL, read_message
 from tests.support.dialects.result import WEATHER
 from tests.support.gateway import backend
-from tests.support.thinking_model import call, prompts
+from tests.support.thinking_model import TEMPLATE, call, prompts
 
 OSLO = {"type": "tool_use", "id": "toolu_1", "name": "get_weather", "input": {"city": "Oslo"}}
 RESULT = {"type": "tool_result", "tool_use_id": "toolu_1", "content": "Rain"}
@@ -51,7 +51,7 @@ def test_a_tool_turn_is_the_prompt_that_chat_gives_and_is_counted_as_such(gatewa
     assert counted == {"input_tokens": len(thinker.requests[0]["input_ids"])}
 
 
-@pytest.mark.parametrize("template", [None, NO_SYSTEM], ids=["granite", "no system role"])
+@pytest.mark.parametrize("template", [TEMPLATE, NO_SYSTEM], ids=["system role", "no system role"])
 def test_system_turns_stay_in_place_so_that_earlier_turns_render_unchanged(gateway, thinker, template):
     gateway.serve(backend(thinker, chatTemplate=template))
     turns = [HI, said("system", "First"), said("assistant", "Hello"), said("user", "More"), said("system", "Second")]
