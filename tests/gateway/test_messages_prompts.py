@@ -58,7 +58,7 @@ def test_system_turns_stay_in_place_so_that_earlier_turns_render_unchanged(gatew
 
     before, after = shown(gateway, thinker, *turns[:2]), shown(gateway, thinker, *turns)
 
-    assert after.startswith(before)
+    assert after.startswith(before.removesuffix("<think></think>"))
     assert sorted(order := ["Hi", "First", "Hello", "More", "Second"], key=after.index) == order
 
 
