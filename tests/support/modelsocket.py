@@ -60,9 +60,9 @@ class Turn:
 
 
 class Client:
-    def __init__(self, gateway, **options):
+    def __init__(self, gateway, max_queue=None, **options):
         url = f"ws://127.0.0.1:{gateway.port}/ws"
-        self.socket = connect(url, proxy=None, ping_interval=None, **options).__enter__()
+        self.socket = connect(url, proxy=None, ping_interval=None, max_queue=max_queue, **options).__enter__()
         self.wire = ""
         self._unclaimed = []
         self._serials = itertools.count()

@@ -49,6 +49,8 @@ class Plan(Struct, frozen=True):
     """The beginning of a call that the prompt leaves open."""
     banned_ids: Sequence[int] = ()
     max_characters: int | None = None
+    mid_reasoning: bool = False
+    """The prompt ends with a part of the reasoning, so white space that comes first belongs to it."""
 
     @property
     def has_limits(self) -> bool:

@@ -46,7 +46,8 @@ class Scanner:
 
     def _reasoning(self, syntax: ReasoningSyntax) -> Step[None]:
         self.reasoning = self.reasoned = True
-        yield from self.cursor.space()
+        if not self._plan.mid_reasoning:
+            yield from self.cursor.space()
         yield from self.cursor.until((syntax.close,), self._answer.reason)
         self._answer.end_reasoning()
         self.reasoning = False

@@ -5,7 +5,7 @@ from typing import Any
 
 from lockgate.errors import BadRequest
 from lockgate.generation import Chat, Tool
-from lockgate.output.formats import HARMONY_ANSWER, HARMONY_REASONING, ReasoningSyntax
+from lockgate.output.formats import HARMONY_ANSWER, HARMONY_REASONING, HERMES, ReasoningSyntax
 from lockgate.output.plan import Start
 from lockgate.output.values import to_json
 from lockgate.prompt.control import GUARD
@@ -13,7 +13,7 @@ from lockgate.prompt.conversation import Turn, add_system_text, template_turns
 from lockgate.prompt.model import ChatFormat, Model
 from lockgate.prompt.template import Refusal, Template
 from lockgate.prompt.tools import describe
-from lockgate.prompt.traits import EFFORTS
+from lockgate.prompt.traits import EFFORTS, Traits
 
 MAX_MESSAGES = 10_000
 
@@ -40,7 +40,7 @@ def render(chat: Chat, tools: Sequence[Tool], model: Model, format: ChatFormat) 
             listed = "\n".join(to_json(tool["function"]) for tool in described)
             add_system_text(turns, f"You can use these tools:\n{listed}\n\n{model.tool_instructions}", traits)
     if chat.tools and chat.tools.explains_syntax and model.tool_instructions:
-        add_system_text(turns, model.tool_instructions, traits)
+        _explain_calls(turns, model.tool_instructions, traits)
     if chat.skip_prelude and traits.system and turns[0]["role"] not in ("system", "developer"):
         # To the template this is a system message, and to the tokenizer an empty one.
         turns.insert(0, {"role": "system", "content": GUARD})
@@ -58,6 +58,15 @@ def skip_reasoning(text: str, start: Start, format: ChatFormat, *, calls: bool) 
     if syntax and start == "reasoning":
         text += syntax.close + format.traits.reasoning_gap
     return text, "answer"
+
+
+def _explain_calls(turns: list[Turn], instructions: str, traits: Traits) -> None:
+    if traits.calls is HERMES and turns[0]["role"] == "system":
+        # These models learned to find their tools in such tags. Without them, small ones leave a call's tags out too.
+        turns[0]["content"] = f"You have access to these tools:\n<tools>\n{turns[0]['content']}\n</tools>"
+        example = instructions.partition("\n")[2]
+        instructions = f"Write each tool call within <tool_call></tool_call> tags:\n{example}"
+    add_system_text(turns, instructions, traits)
 
 
 def _effort(effort: str, format: ChatFormat) -> dict[str, Any]:

@@ -55,9 +55,7 @@ def prepare(generation: Generation, model: Model, limit: int = MAX_TOKENS) -> Pr
                 generation.constraint,
                 _schema(generation),
             )
-            return Prepared(
-                [_completion(prompt, completion.suffix, model, limit) for prompt in completion.prompts], plan
-            )
+            return Prepared([_completion(prompt, completion, model, limit) for prompt in completion.prompts], plan)
 
 
 def _chat(chat: Chat, generation: Generation, model: Model, limit: int) -> Prepared:
@@ -111,11 +109,13 @@ def _chat(chat: Chat, generation: Generation, model: Model, limit: int) -> Prepa
         calling.syntax.open_call(continued) if calling and start == "answer" and not constraint else "",
         [model.controls[marker] for marker in banned if marker in model.controls] if banned else (),
         generation.max_characters,
+        bool(reasoning and start == "reasoning" and continued.strip().removeprefix(reasoning.open)),
     )
     return Prepared([model.encode(text, add_start=False, limit=limit, param="messages")], plan)
 
 
-def _completion(prompt: str | list[int], suffix: str | None, model: Model, limit: int) -> list[int]:
+def _completion(prompt: str | list[int], completion: Completion, model: Model, limit: int) -> list[int]:
+    suffix, add_start = completion.suffix, completion.add_start
     if suffix:
         tokens = next((tokens for tokens in _INFILL_TOKENS if all(map(model.has_token, tokens))), None)
         if tokens is None:
@@ -125,9 +125,9 @@ def _completion(prompt: str | list[int], suffix: str | None, model: Model, limit
         before, between, after = tokens
         tail = between + model.guard.text(suffix) + after
         if isinstance(prompt, str):
-            return model.encode(before + prompt + tail, limit=limit)
-        return [*model.encode(before), *prompt, *model.encode(tail, add_start=False, limit=limit)]
-    return model.encode(prompt, limit=limit) if isinstance(prompt, str) else prompt
+            return model.encode(before + prompt + tail, add_start=add_start, limit=limit)
+        return [*model.encode(before, add_start=add_start), *prompt, *model.encode(tail, add_start=False, limit=limit)]
+    return model.encode(prompt, add_start=add_start, limit=limit) if isinstance(prompt, str) else prompt
 
 
 def _end_ids(generation: Generation, model: Model) -> Set[int]:

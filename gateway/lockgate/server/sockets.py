@@ -1,6 +1,8 @@
 """The ModelSocket route: its handshakes, and WebSocket messages that are still arriving."""
 
+import asyncio
 import math
+import socket
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import suppress
@@ -30,6 +32,7 @@ VERSIONS = ("modelsocket.v0", "modelsocket.v1")
 KEY_PREFIX = "modelsocket-api-key."
 
 _POLICY_VIOLATION, _SERVICE_RESTART = 1008, 1012
+_PROBE_AFTER_SECONDS = 60
 
 
 class SocketRoute:
@@ -105,6 +108,14 @@ class MeteredWebSocket(WebSocketsSansIOProtocol):
         self._limits = limits
         self._connection: ClientConnection = self.app_state["connection"]
         self._arrived = 0
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        # The protocol allows no pings, and a client that vanished would otherwise keep its sequences for ever.
+        connection = transport.get_extra_info("socket")
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        if hasattr(socket, "TCP_KEEPIDLE"):
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _PROBE_AFTER_SECONDS)
 
     def data_received(self, data: bytes) -> None:
         super().data_received(data)

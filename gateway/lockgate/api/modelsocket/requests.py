@@ -111,7 +111,7 @@ class ToolResult(Data):
 
 
 class ToolReturn(Data):
-    results: list[ToolResult] = Field(default=[], fail_fast=True)
+    results: list[ToolResult] = Field(default=[], max_length=fields.MAX_MESSAGES, fail_fast=True)
     gen_opts: Gen = Gen()
 
 

@@ -137,10 +137,9 @@ class Transcript:
 
     def _decode(self, tokens: list[int]) -> str:
         model = self.model
-        check_ids(tokens, model.vocab_size, "tokens")
-
         if len(tokens) > self._window:
             raise self._too_long()
+        check_ids(tokens, model.vocab_size, "tokens")
         pieces = list(map(model.call_spelling, tokens))
         if not all(pieces):
             message = "`tokens` has a special token. The gateway writes turn markers itself: send `role`."
