@@ -67,6 +67,8 @@ class Completion(Struct, frozen=True):
     echo: bool = False
     param: str = "prompt"
     """The request field that holds the prompts."""
+    add_start: bool = True
+    """Whether a text gets the tokenizer's start tokens."""
 
 
 class Sampling(Struct, frozen=True):

@@ -4,6 +4,7 @@ import pytest
 from openai.types import Completion
 
 from tests.support.gateway import backend, sse
+from tests.support.models import EMBEDDER, model_folder
 from tests.support.scripted_engine import Abort, Rewrite, logprob_of
 
 
@@ -128,3 +129,10 @@ def test_tokenize_gives_what_the_engine_gets_and_detokenize_undoes_it(gateway, e
     raw = gateway.post("/tokenize", prompt="Blåbær<|im_end|>").json()
     assert (raw["count"], raw["max_model_len"]) == (len(raw["tokens"]), 2048)
     assert gateway.post("/detokenize", tokens=raw["tokens"]).json()["text"] == "Blåbær<|im_end|>"
+
+
+def test_a_prompt_that_has_its_own_start_token_can_go_without_the_tokenizers(gateway, new_engine):
+    gateway.serve(backend(engine := new_engine(), tokenizer=str(model_folder(EMBEDDER))))
+    gateway.complete("a", max_tokens=0)
+    gateway.complete("a", max_tokens=0, add_special_tokens=False)
+    assert [request["input_ids"] for request in engine.requests] == [[101, 1037, 102], [1037]]

@@ -30,6 +30,8 @@ class CompletionRequest(GenerationRequest):
     echo: bool | None = None
     logprobs: fields.Alternatives | None = None
     suffix: str | None = None
+    add_special_tokens: bool | None = None
+    """Whether a text gets the tokenizer's start tokens. The default is true."""
 
     async def answer(self, pipeline: Pipeline, caller: Caller) -> Generate:
         n = self.n or 1
@@ -40,7 +42,8 @@ class CompletionRequest(GenerationRequest):
             raise BadRequest("best_of_not_supported_with_stream", message, param="best_of")
         if self.echo and self.suffix:
             raise BadRequest("echo_with_suffix", "`echo` cannot be combined with `suffix`.", param="suffix")
-        completion = Completion(fields.as_prompts(self.prompt, "prompt"), self.suffix or None, bool(self.echo))
+        prompts, add_start = fields.as_prompts(self.prompt, "prompt"), self.add_special_tokens is not False
+        completion = Completion(prompts, self.suffix or None, bool(self.echo), add_start=add_start)
         generation = self.generation(completion, self.max_tokens, self.logprobs, self.best_of)
         encoder = CompletionEncoder(self.model, self.logprobs is not None, self.includes_usage())
         return Generate(generation, encoder, bool(self.stream))
