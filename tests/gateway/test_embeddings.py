@@ -70,3 +70,9 @@ def test_an_encoder_that_may_split_its_inputs_gets_no_traffic(gateway, new_engin
     gateway.serve(backend(engine, task="embed"))
     response = gateway.post("/v1/embeddings", input="a")
     assert (response.status_code, "--disable-radix-cache" in response.text) == (status, status == 503)
+
+
+def test_a_large_batch_keeps_its_order(gateway, embedder):
+    prompts = [[token] for token in range(1000, 1300)]
+    data = gateway.post("/v1/embeddings", input=prompts).json()["data"]
+    assert [(each["index"], each["embedding"]) for each in data] == list(enumerate(map(embedding_of, prompts)))

@@ -16,9 +16,12 @@ from lockgate.errors import ReplicaFault, StaleConnection
 from lockgate.table import Limits
 
 CONTROL_SECONDS = 5.0
+# Between two such batches, other streams get their turn.
+_VECTORS_AT_A_TIME = 32
 
 _encode = msgspec.json.Encoder().encode
-_decode_frames = msgspec.json.Decoder(list[RawFrame]).decode
+_split_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_decode_frame = msgspec.json.Decoder(RawFrame).decode
 
 
 class _WholeBody(Inbox[bytes]):
@@ -138,10 +141,15 @@ class HttpTransport:
         status, answer = await self._fetch(b"POST /encode", request, limits.connect_seconds, limits.first_token_seconds)
         if status != 200:
             return [Frame(error={"code": status})]
+        frames: list[RawFrame] = []
         try:
-            return _decode_frames(answer)
+            for raw in _split_array(answer):
+                frames.append(_decode_frame(raw))
+                if not len(frames) % _VECTORS_AT_A_TIME:
+                    await asyncio.sleep(0)
         except (ValueError, RecursionError):
             return [None]
+        return frames
 
     def abort(self, rid: str) -> None:
         # A task of its own: the request that asks for it is often being cancelled.
