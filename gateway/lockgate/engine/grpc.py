@@ -158,7 +158,7 @@ class GrpcTransport:
 
 def _connection_fault(error: aio.AioRpcError) -> ReplicaFault | None:
     if error.code() in (StatusCode.UNAVAILABLE, StatusCode.CANCELLED):
-        return EngineLost("engine_disconnected", "The connection to the engine broke.")
+        return EngineLost("engine_disconnected", "The engine is shutting down, or the connection to it broke.")
     if error.code() is StatusCode.DEADLINE_EXCEEDED:
         return EngineSilent("engine_stalled", "The engine stopped answering.")
     return None
