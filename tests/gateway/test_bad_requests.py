@@ -36,6 +36,7 @@ CHAT = [
     ({"min_tokens": 9, "max_tokens": 8}, "min_tokens", "min_tokens_exceeds_max"),
     ({"min_tokens": 9, "regex": "a"}, "min_tokens", "min_tokens_with_constraint"),
     ({"regex": "a", "response_format": {"type": "json_object"}}, "regex", "multiple_constraints"),
+    ({"regex": r"[^\s\S]"}, "regex", "impossible_grammar"),
     ({"regex": "a" * 2**19}, "regex", "invalid_grammar_size"),
     ({"response_format": {"type": "json_schema"}}, "response_format.json_schema.schema", "missing_required_parameter"),
     ({"tools": [TOOL]}, "tools", "tools_not_supported"),

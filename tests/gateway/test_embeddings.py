@@ -42,6 +42,11 @@ def test_bad_input_never_reaches_the_engine(gateway, embedder, given, code):
     assert (error["code"], error["param"], embedder.requests) == (code, "input", [])
 
 
+def test_a_control_token_in_an_input_stays_text(gateway, embedder):
+    gateway.post("/v1/embeddings", input="a [SEP] b").raise_for_status()
+    assert embedder.requests[0]["input_ids"][0].count(102) == 1
+
+
 def test_a_model_serves_only_its_own_task(gateway, embedder, new_engine):
     gateway.serve(backend(embedder, task="embed"), backend(new_engine(), name="g"), backend(embedder, name="wrong"))
     assert gateway.chat().json()["error"]["code"] == "wrong_task"

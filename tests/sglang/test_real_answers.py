@@ -48,8 +48,9 @@ def test_a_schema_that_the_engine_rejects_is_a_400_with_no_placeholder(gateway, 
     assert response.json()["error"]["param"] == "response_format"
 
 
-def test_a_token_id_that_would_kill_the_engine_is_a_400(gateway):
-    assert gateway.complete([10_000_000]).status_code == 400
+@pytest.mark.parametrize("deadly", [{"prompt": [10_000_000]}, {"regex": r"[^\s\S]", "top_k": 20}])
+def test_a_request_that_would_kill_the_engine_is_a_400(gateway, deadly):
+    assert gateway.complete(**deadly).status_code == 400
     assert gateway.complete(max_tokens=1).status_code == 200
 
 

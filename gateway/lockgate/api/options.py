@@ -28,6 +28,7 @@ REFUSED_EXTENSIONS = {
     "priority": Refusal("priority belongs to the key", [0]),
     "prompt_logprobs": Refusal("use `echo` with `logprobs` on /v1/completions"),
     "return_hidden_states": Refusal("only tokens are returned", [False]),
+    "return_token_ids": Refusal("use /generate, or `logprobs`", [False]),
     "session_params": Refusal("the gateway stores nothing; send the whole prompt"),
     "stop_regex": Refusal("use `stop`", [[]]),
     "truncate_prompt_tokens": Refusal("prompts are never cut short"),

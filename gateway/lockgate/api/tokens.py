@@ -1,9 +1,11 @@
 """`POST /tokenize` and `POST /detokenize`, as SGLang and vLLM spell them."""
 
+from typing import ClassVar
+
 from pydantic import Field
 
 from lockgate.api import fields
-from lockgate.api.dialect import ApiRequest, Endpoint
+from lockgate.api.dialect import ApiRequest, Endpoint, Refusal
 from lockgate.api.openai.chat_messages import ChatMessage, ChatTool, read_message, read_tool
 from lockgate.api.openai.wire import error_body
 from lockgate.errors import BadRequest
@@ -16,6 +18,8 @@ from lockgate.tenants import Caller
 
 class TokenizeRequest(ApiRequest):
     """Gives the ids of a raw prompt or of a conversation, as an engine would get them."""
+
+    refused: ClassVar = {"add_generation_prompt": Refusal("use `continue_final_message`", [True])}
 
     prompt: str | None = None
     add_special_tokens: bool = True

@@ -25,7 +25,9 @@ def plan_embedding(embedding: Embedding, revision: Revision) -> list[list[int]]:
     for given in embedding.inputs:
         check_length(min(len(given), 1), revision, "input")
         ids = (
-            revision.model.encode(given, limit=revision.max_prompt, param="input") if isinstance(given, str) else given
+            revision.model.encode(revision.model.guard.text(given), limit=revision.max_prompt, param="input")
+            if isinstance(given, str)
+            else given
         )
         check_length(len(ids), revision, "input")
         check_ids(ids, revision.model.vocab_size, "input")

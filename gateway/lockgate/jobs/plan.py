@@ -9,6 +9,7 @@ from msgspec.json import encode as _to_json
 from lockgate.engine.sampling import sampling_params
 from lockgate.errors import BadRequest, PromptTooLong, TooLarge
 from lockgate.generation import Chat, Completion, Generation, Tools
+from lockgate.prompt.dead_ends import refuse_dead_ends
 from lockgate.prompt.prepare import Prepared, prepare
 from lockgate.routing.backend import Revision
 
@@ -46,6 +47,8 @@ def plan_generation(generation: Generation, revision: Revision) -> Plan:
                     check_ids(prompt, model.vocab_size, param)
     _check_options(generation, model.vocab_size)
     prepared = prepare(generation, model, revision.max_prompt)
+    if prepared.plan.constraint:
+        refuse_dead_ends(prepared.plan.constraint)
     if model.outgrows_vocabulary:
         for ids in prepared.prompts:
             check_ids(ids, model.vocab_size, param)
