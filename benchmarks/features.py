@@ -19,7 +19,8 @@ from benchmarks.tables import Section, table
 from lockgate.table import BackendRoute
 
 SCALES = (1, 10)
-IDLE_SECONDS = 4
+# A whole round of health checks.
+IDLE_SECONDS = 11
 
 # The model's own template, and a mention of the marker by which a reasoning model is recognised.
 _REASONING_TEMPLATE = (
@@ -108,7 +109,7 @@ async def _fleet(models: int, replicas: int, options: Options) -> list[object]:
         began = time.monotonic()
         gateway = await _serving(stage, [backend(urls[number::models], name) for number, name in enumerate(names)])
         start_up, busy = time.monotonic() - began, gateway.process.cpu_seconds()
-        await asyncio.sleep(idle_seconds := IDLE_SECONDS / (2 if options.quick else 1))
+        await asyncio.sleep(idle_seconds := 1 if options.quick else IDLE_SECONDS)
         idle = (gateway.process.cpu_seconds() - busy) / idle_seconds
         request = await _microseconds(_http(calls.chat_buffered), gateway, 1, options)
         return [models, replicas, start_up, f"{idle:.1%}", request, gateway.process.megabytes()]

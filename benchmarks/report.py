@@ -40,15 +40,17 @@ def summary(comparisons: Sequence[Comparison]) -> str:
 
 
 def _draw(comparisons: Sequence[Comparison], path: Path) -> None:
-    shown = [each for each in comparisons if not each.more_is_better]
-    chart = Figure(figsize=(9, 1.2 + 0.3 * len(shown)), layout="constrained")
+    labels = [f"{each.measure}{' (inverted)' * each.more_is_better}, against {each.against}" for each in comparisons]
+    ratios = [1 / each.ratio if each.more_is_better else each.ratio for each in comparisons]
+    goals = [1 / each.target if each.more_is_better else each.target for each in comparisons]
+    chart = Figure(figsize=(10, 1.2 + 0.3 * len(labels)), layout="constrained")
     axes = chart.subplots()
-    labels = [f"{each.measure}, against {each.against}" for each in shown]
-    bars = axes.barh(labels, [each.ratio for each in shown], color=[_MET if each.met else _MISSED for each in shown])
-    axes.bar_label(bars, fmt="%.2f×", padding=3)
-    axes.scatter([each.target for each in shown], labels, marker="|", s=220, color="black", label="goal")
+    axes.barh(labels, ratios, color=[_MET if each.met else _MISSED for each in comparisons])
+    axes.scatter(goals, labels, marker="|", s=220, color="black", label="goal")
+    for row, ratio in enumerate(ratios):
+        axes.text(1, row, f"{ratio:.2f}×", transform=axes.get_yaxis_transform(), va="center")
     axes.invert_yaxis()
-    axes.margins(x=0.12, y=0.02)
+    axes.margins(x=0.03, y=0.02)
     axes.spines[["top", "right"]].set_visible(False)
     axes.set_xlabel("Lockgate's figure divided by theirs; lower is better")
     chart.legend(loc="outside lower left", frameon=False)

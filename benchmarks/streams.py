@@ -14,7 +14,7 @@ GAP_LIMIT = 0.1
 FIRST_TOKEN_LIMIT = 0.5
 TOKENS = 250
 RAMP_SECONDS = 2
-MOST_STREAMS = 8192
+FEWEST_STREAMS, MOST_STREAMS = 256.0, 4096.0
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ async def run(options: Options) -> Section:
     names = [name for name in options.gateways if name != LITELLM]
     best: dict[str, Trial] = {}
     # A bisection on a logarithmic scale for each gateway, all in turn.
-    bounds = dict.fromkeys(names, (MOST_STREAMS / 64 if options.quick else MOST_STREAMS / 16, float(MOST_STREAMS)))
+    bounds = dict.fromkeys(names, (FEWEST_STREAMS, MOST_STREAMS / (4 if options.quick else 1)))
     with Stage(pinned=True) as stage:
         engines = await stage.engines(http=2, grpc=2)
         gateways = {name: await LAUNCHERS[name](stage, engines).ready() for name in names}
@@ -63,11 +63,11 @@ async def run(options: Options) -> Section:
                 middle = (low * high) ** 0.5
                 try:
                     trial = await _try(gateways[name], engines, round(middle))
-                except WrongAnswer as error:
-                    print(f"{name}, {middle:.0f} streams: {error}")
+                except (WrongAnswer, ConnectionError, TimeoutError) as error:
+                    print(f"{name}, {middle:.0f} streams: {error!r}")
                     bounds[name] = low, middle
                     continue
-                print(name, trial)
+                print(f"{name}: {trial.streams} streams {'held' if trial.held else 'not held'}. {trial}", flush=True)
                 bounds[name] = (middle, high) if trial.held else (low, middle)
                 if trial.held:
                     best[name] = trial

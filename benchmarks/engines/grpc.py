@@ -53,7 +53,10 @@ class _SmgJob(_GrpcJob):
 
 @lru_cache(maxsize=65_536)
 def _native_item(script: Script, start: int, end: int) -> bytes:
-    meta = {"completion_tokens": end, "finish_reason": {"length": {}} if end == len(script.ids) else None}
+    meta: dict[str, object] = {
+        "completion_tokens": end,
+        "finish_reason": {"length": {}} if end == len(script.ids) else None,
+    }
     item = MESSAGES["Item"](frame={"meta_info": meta, "output_ids": {"items": script.ids[start:end]}, "index": 0})
     return bytes(item.SerializeToString())
 

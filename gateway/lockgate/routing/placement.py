@@ -26,7 +26,7 @@ TOKENS_PER_SECOND_OF_RANK = 12_500
 # Prompts that are this short in sum are better prefilled together.
 BATCH_TOKENS = 4096
 # A long prompt lets such a batch finish first, since joining it would delay it; but not an endless series of them.
-COURTESY_SECONDS = 0.1
+COURTESY_SECONDS = 0.2
 # Holding shorter prompts would cost more than it saves.
 MIN_HELD_TOKENS = 256
 

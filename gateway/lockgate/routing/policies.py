@@ -14,7 +14,7 @@ RAMP_SECONDS = 30
 
 # `cache_aware` prices a replica in prompt tokens of waiting.
 # A token that is prefilled again delays this request, and also pauses every stream that the replica is decoding.
-MISS_PRICE = 32
+MISS_PRICE = 24
 # Grows with the square of a replica's excess load, so that a popular prefix is copied to more replicas.
 CROWDING_PRICE = 512
 # Gateways that decide in the same instant would all pick the same idle replica, so each favours its own share.

@@ -10,8 +10,8 @@ from functools import lru_cache
 # A prompt is hashed in blocks, which are finer at its start so that short chats are told apart too.
 FIRST_ENDS = (0, 128, 192, 256, 384, 512, 768, 1024)
 BLOCK_TOKENS = 512
-# For all replicas together. A block takes about 130 bytes, so this is about 50 MB.
-MAX_BLOCKS = 400_000
+# For all replicas together. A block takes about 180 bytes, so this is about 55 MB.
+MAX_BLOCKS = 300_000
 
 
 def tokens_in(blocks: int) -> int:
