@@ -104,5 +104,8 @@ class Sink(Protocol):
     def begin(self, prompt: Usage) -> None:
         """Called once, just before the first `send`."""
 
-    async def send(self, events: Sequence[Event], *, last: bool) -> None:
-        """Waits while the client is slow. The `last` events may be kept, to go out with the ending."""
+    def send(self, events: Sequence[Event], *, last: bool) -> bool:
+        """True if `drain` must be awaited next. The `last` events may be kept, to go out with the ending."""
+
+    async def drain(self) -> None:
+        """Waits while the client is slow."""

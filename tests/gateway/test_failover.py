@@ -207,7 +207,7 @@ def test_a_grammar_that_leaves_no_token_to_draw_costs_no_replica(gateway, pair, 
     ejections = gateway.metric("lockgate_ejections_total")
     for engine in pair:
         engine.always(fault=fault)
-    assert gateway.complete(ebnf="root ::= root").status_code == 502
+    assert gateway.complete(regex="a+").status_code == 502
     assert gateway.metric("lockgate_ejections_total") == ejections
 
 

@@ -116,12 +116,12 @@ def test_memory_is_limited_on_each_socket_and_on_all(gateway, new_engine):
         assert parent.fork()
 
 
-@pytest.mark.parametrize("limits", [{"slowClientSeconds": 0.1}, {"maxPendingBytes": 5000}])
+@pytest.mark.parametrize("limits", [{"slowClientSeconds": 0.1}, {"maxPendingBytes": 100_000}])
 def test_messages_that_never_end_are_limited_in_time_and_in_all(gateway, new_engine, limits):
     gateway.serve(backend(new_engine()), limits=limits)
     with Client(gateway) as one, Client(gateway) as other:
         for client in (one, other):
-            client.socket.socket.sendall(b"\x81\xfe\xff\xff\0\0\0\0" + b" " * 4000)
+            client.socket.socket.sendall(b"\x81\xff" + (2**20).to_bytes(8) + bytes(4) + b" " * 80_000)
         wait_until(lambda: one.socket.close_code or other.socket.close_code, interval=0.005)
         one.socket.close_socket()
         other.socket.close_socket()

@@ -2,6 +2,7 @@
 
 import json
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
@@ -9,7 +10,7 @@ import pytest
 from lockgate.table import key_digest
 from tests.support.dialects.result import http_request
 from tests.support.gateway import backend
-from tests.support.scripted_engine import Abort
+from tests.support.scripted_engine import Abort, Gate
 from tests.support.waiting import wait_until
 
 
@@ -65,6 +66,18 @@ def test_a_key_that_has_spent_its_tokens_is_told_how_long_to_wait(gateway, serve
     assert gateway.complete([5] * 20, headers=bearer("ann"), max_tokens=100).status_code == 200
     response = gateway.complete(headers=bearer("ann"))
     assert response.status_code == 429 and 1 < int(response.headers["retry-after"]) <= 61
+
+
+def test_one_keys_large_bodies_leave_room_for_anothers(gateway, new_engine):
+    engine = new_engine()
+    gateway.serve(backend(engine), keys=[key("ann"), key("bob")], limits={"maxPendingBytes": 5000})
+    engine.answer(gate=(gate := Gate()))
+    with ThreadPoolExecutor() as pool:
+        pool.submit(gateway.complete, headers=bearer("ann"), padding="x" * 5000)
+        wait_until(lambda: gate.arrivals)
+        statuses = [gateway.complete(headers=bearer(name)).status_code for name in ("ann", "bob")]
+        gate.release()
+    assert statuses == [503, 200]
 
 
 def test_keys_share_a_prefix_cache_only_when_told_to(gateway, serve):

@@ -41,7 +41,7 @@ class GrpcStream:
         self, transport: "GrpcTransport", rpc: "aio.UnaryStreamCall[bytes, bytes]", call: EngineCall, limits: Limits
     ) -> None:
         self.inbox: Inbox[RawFrame] = Inbox(limits.first_token_seconds, limits.stall_seconds)
-        self.read = self.inbox.read
+        self.feed = self.inbox.feed
         self._transport = transport
         self._rpc = rpc
         self._call = call

@@ -25,7 +25,14 @@ _decode_frame = msgspec.json.Decoder(RawFrame).decode
 
 
 class _WholeBody(Inbox[bytes]):
-    status = 0
+    def __init__(self, seconds: float) -> None:
+        super().__init__(seconds, seconds)
+        self.status = 0
+        self.body = bytearray()
+
+    def keep(self, pieces: list[bytes]) -> bool:
+        self.body += b"".join(pieces)
+        return False
 
     def receive(self, status: int, body: bytes, complete: bool) -> None:
         self.status = status
@@ -57,8 +64,7 @@ class _Response:
         if frames:
             inbox.put(frames)
         if complete:
-            self.open = False
-            inbox.finish()
+            self.close()
         elif reader_is_behind:
             self.connection.transport.pause_reading()
             inbox.paused.append(self.connection.transport.resume_reading)
@@ -73,7 +79,7 @@ class _Response:
 class HttpStream:
     def __init__(self, transport: "HttpTransport", call: EngineCall, inbox: Inbox[RawFrame]) -> None:
         self.responses: list[_Response] = []
-        self.read = inbox.read
+        self.feed = inbox.feed
         self._transport = transport
         self._call = call
         self._inbox = inbox
@@ -183,14 +189,12 @@ class HttpTransport:
             return await self._fetch(line, body, CONTROL_SECONDS, CONTROL_SECONDS)
 
     async def _fetch(self, line: bytes, body: bytes, connect_seconds: float, seconds: float) -> tuple[int, bytes]:
-        response = _WholeBody(seconds, seconds)
+        response = _WholeBody(seconds)
         connection = None
         try:
             connection = await self._pool.send(line, body, response, connect_seconds)
-            pieces = []
-            while more := await response.read():
-                pieces += more
-            return response.status, b"".join(pieces)
+            await response.feed(response.keep)
+            return response.status, bytes(response.body)
         finally:
             response.close()
             if connection:

@@ -1,4 +1,4 @@
-"""Where a transport leaves what an engine sent, for the one task that reads it."""
+"""Where a transport leaves what an engine sent, for the one reader of a stream."""
 
 import asyncio
 from collections.abc import Callable
@@ -19,6 +19,9 @@ class Inbox(Generic[Item]):
         self._loop = asyncio.get_running_loop()
         self._senders = senders
         self._fault: ReplicaFault | None = None
+        self._take: Callable[[list[Item]], bool] | None = None
+        self._error: Exception | None = None
+        self._wants_pause = False
         self._waiter: asyncio.Future[None] | None = None
         self._patience = first_seconds
         self._stall_seconds = stall_seconds
@@ -28,8 +31,18 @@ class Inbox(Generic[Item]):
         self._timer = self._loop.call_later(min(first_seconds, stall_seconds), self._check_silence)
 
     def put(self, items: list[Item]) -> None:
-        self.items += items
-        self._wake()
+        """A reader that is waiting gets them here and now, since waking its task would cost more than the work."""
+        waiter = self._waiter
+        if not (waiter and self._take) or waiter.done():
+            self.items += items
+            return
+        try:
+            if self._give(self._take, items):
+                self._wants_pause = True
+                self._wake()
+        except Exception as error:
+            self._error = error
+            self._wake()
 
     def finish(self) -> None:
         """One sender has no more to send."""
@@ -40,23 +53,37 @@ class Inbox(Generic[Item]):
         self._fault = self._fault or fault
         self._wake()
 
-    async def read(self) -> list[Item]:
-        while not self.items:
-            if self._fault:
+    async def feed(self, take: Callable[[list[Item]], bool]) -> bool:
+        """True once `take` returns True; False when every sender has finished."""
+        self._take = take
+        while True:
+            if self._error:
+                raise self._error
+            if self._wants_pause:
+                self._wants_pause = False
+                return True
+            if self.items:
+                items, self.items = self.items, []
+                self._wants_pause = self._give(take, items)
+            elif self._fault:
                 raise self._fault
-            if not self._senders:
-                return []
-            while self.paused:
-                self.paused.pop()()
-            self._waiting_since = self._loop.time()
-            self._waiter = self._loop.create_future()
-            await self._waiter
-        self._heard, self._patience = True, self._stall_seconds
-        items, self.items = self.items, []
-        return items
+            elif not self._senders:
+                return False
+            else:
+                while self.paused:
+                    self.paused.pop()()
+                self._waiting_since = self._loop.time()
+                self._waiter = self._loop.create_future()
+                await self._waiter
 
     def close(self) -> None:
         self._timer.cancel()
+        # These refer back to the stream, which would then wait for the garbage collector.
+        self._take = self._error = self._fault = None
+
+    def _give(self, take: Callable[[list[Item]], bool], items: list[Item]) -> bool:
+        self._heard, self._patience, self._waiting_since = True, self._stall_seconds, self._loop.time()
+        return take(items)
 
     def _wake(self) -> None:
         waiter, self._waiter = self._waiter, None

@@ -1,7 +1,7 @@
 """The seam between the pipeline and SGLang: what a transport is given, and what it gives back."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from msgspec import UNSET, Struct
@@ -79,8 +79,11 @@ RawFrame = Frame | NotAnObject
 
 
 class EngineStream(Protocol):
-    async def read(self) -> Sequence[RawFrame]:
-        """All events that have arrived, or none at the stream's end. Raises EngineInterrupted."""
+    async def feed(self, take: Callable[[list[RawFrame]], bool]) -> bool:
+        """Gives `take` the events of each read. True once it returns True; False at the stream's end.
+
+        Raises EngineInterrupted, and whatever `take` raises.
+        """
 
     def abort(self, index: int) -> None:
         """Stops the engine's work on one candidate."""

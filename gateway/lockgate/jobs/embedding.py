@@ -21,6 +21,7 @@ _CHARACTERS_PER_VECTOR = 2000
 
 
 def plan_embedding(embedding: Embedding, revision: Revision) -> list[list[int]]:
+    revision.model.guard.admit(embedding.inputs, "input")
     prompts = []
     for given in embedding.inputs:
         check_length(min(len(given), 1), revision, "input")

@@ -2,7 +2,7 @@
 
 import time
 
-from lockgate.engine.transport import EngineCall, EngineStream
+from lockgate.engine.transport import EngineCall, EngineStream, RawFrame
 from lockgate.engine.validator import Validator
 from lockgate.errors import EngineInterrupted, ReplicaFault
 from lockgate.events import Event, Outcome, Sink, Usage
@@ -87,11 +87,11 @@ class GenerationJob:
         for candidate in candidates:
             if candidate.reader.needs_check:
                 await off_loop(candidate.reader.check)
-        if self._sink:
-            await self._deliver(self._sink, last=True)
-        else:
+        if not self._sink:
             for event in out:
                 collected[event.candidate].append(event)
+        elif self._deliver(self._sink, last=True):
+            await self._sink.drain()
         if self._samples > generation.n:
             choices = [choices[index] for index in self._best(generation.n)]
         return Outcome(choices, self.usage(), self._replica)
@@ -124,7 +124,7 @@ class GenerationJob:
     def _call(self, candidates: list[Candidate], lease: Lease) -> EngineCall:
         generation = self._plan.generation
         interval = stream_interval(
-            lease.replica.token_seconds,
+            lease.replica.pace.token_seconds,
             self._target.backend.admission.requests,
             streamed=self._sink is not None,
             may_end_early=candidates[0].reader.may_end_early,
@@ -144,28 +144,33 @@ class GenerationJob:
     async def _relay(
         self, stream: EngineStream, validator: Validator, candidates: list[Candidate], lease: Lease, ticket: Ticket
     ) -> None:
-        """The per-token path: for all that one read brought, one pass and one write."""
-        backend, sink, out = self._target.backend, self._sink, self._out
+        backend, replica, sink, out = self._target.backend, lease.replica, self._sink, self._out
         paced, last_read = len(candidates) == 1, 0.0
-        while frames := await stream.read():
+
+        def take(frames: list[RawFrame]) -> bool:
+            """The per-token path: for all that one read brought, one pass and one write. True if it must not go on."""
+            nonlocal last_read
             deltas = validator.check(frames)
             now = time.monotonic()
             if not last_read:
                 self._first_token(lease, ticket, now)
-            elif sink:
-                backend.token_gap_seconds.observe(now - last_read)
             for delta in deltas:
-                if paced and last_read and delta.ids:
-                    lease.replica.observe_pace(now - last_read, len(delta.ids))
+                if paced and last_read:
+                    replica.pace.observe(now - last_read, len(delta.ids))
                 if candidates[delta.index].take(delta, out) and not delta.finish:
                     validator.drop(delta.index)
                     stream.abort(delta.index)
-            last_read = now
             if not validator.open:
-                if validator.dropped:
-                    return
-            elif sink and out:
-                await self._deliver(sink, last=False)
+                pause = bool(validator.dropped)
+            else:
+                pause = bool(sink and out and self._deliver(sink, last=False))
+            if sink and last_read:
+                backend.token_gap_seconds.observe(now - last_read)
+            last_read = now
+            return pause
+
+        while await stream.feed(take) and validator.open and sink:
+            await sink.drain()
         validator.end()
 
     def _first_token(self, lease: Lease, ticket: Ticket, now: float) -> None:
@@ -176,13 +181,13 @@ class GenerationJob:
             self._target.backend.first_token_seconds.observe(now - self._arrived)
             self.answered = True
 
-    async def _deliver(self, sink: Sink, *, last: bool) -> None:
+    def _deliver(self, sink: Sink, *, last: bool) -> bool:
         if not self.delivered:
             self.delivered = True
             sink.begin(self.usage())
         events = self._out.copy()
         self._out.clear()
-        await sink.send(events, last=last)
+        return sink.send(events, last=last)
 
     def _best(self, keep: int) -> list[int]:
         """For each prompt, the candidates with the highest mean log probability per token."""

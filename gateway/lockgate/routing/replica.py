@@ -11,6 +11,21 @@ from lockgate.routing.prefix_index import PrefixIndex, stable_hash
 from lockgate.table import ReplicaReport
 
 
+class Pace:
+    """The recent time between a stream's tokens."""
+
+    def __init__(self) -> None:
+        self._seconds = self._tokens = 0.0
+
+    def observe(self, seconds: float, tokens: int) -> None:
+        self._seconds = 0.98 * self._seconds + seconds
+        self._tokens = 0.98 * self._tokens + tokens
+
+    @property
+    def token_seconds(self) -> float | None:
+        return self._seconds / self._tokens if self._tokens else None
+
+
 class Replica:
     # Known once it has been ready.
     info: EngineInfo
@@ -45,8 +60,7 @@ class Replica:
         self.index = PrefixIndex()
         self.in_foreign_share = False
         """Gateways that hear each other share the replicas out, and each favours its own."""
-        self.token_seconds: float | None = None
-        """The recent time between a stream's tokens."""
+        self.pace = Pace()
 
     @property
     def has_room(self) -> bool:
@@ -68,10 +82,6 @@ class Replica:
             # Most likely it is restarting, and will have an empty cache.
             self.index.clear()
         self.ejected.set()
-
-    def observe_pace(self, seconds: float, tokens: int) -> None:
-        pace = seconds / tokens
-        self.token_seconds = pace if self.token_seconds is None else 0.95 * self.token_seconds + 0.05 * pace
 
     def report(self) -> ReplicaReport:
         return ReplicaReport(state=self.state, reason=self.reason, message=self.message, running=self.running)

@@ -1,5 +1,6 @@
 """The application that clients call."""
 
+import math
 from typing import Any
 
 from fastapi import FastAPI, Request
@@ -13,7 +14,8 @@ from lockgate.api.openai.models import model_card, model_list
 from lockgate.api.openai.wire import error_body
 from lockgate.errors import BadRequest, GatewayError
 from lockgate.pipeline import Pipeline
-from lockgate.server.exchange import Exchange, PendingBytes
+from lockgate.server.connections import ClientConnection
+from lockgate.server.exchange import Exchange
 from lockgate.server.lifecycle import Lifecycle, health_routes
 from lockgate.server.openapi import describe
 from lockgate.server.replies import error_headers
@@ -24,12 +26,11 @@ from lockgate.tenants import Tenant
 class ClientApp(FastAPI):
     """POST routes are raw ASGI: FastAPI's own dispatch would cost more than the rest of a short request."""
 
-    def __init__(self, pipeline: Pipeline, lifecycle: Lifecycle, pending: PendingBytes) -> None:
+    def __init__(self, pipeline: Pipeline, lifecycle: Lifecycle) -> None:
         # The browser pages are off: they load scripts from the internet.
         super().__init__(title="Lockgate", docs_url=None, redoc_url=None)
         self._pipeline = pipeline
         self._endpoints = {path: endpoint for endpoint in ENDPOINTS for path in (endpoint.path, f"{endpoint.path}/")}
-        self._pending = pending
         self._sockets = SocketRoute(pipeline, lifecycle)
         self.include_router(health_routes(lifecycle))
         self.add_api_route("/v1/models", self.list_models)
@@ -38,17 +39,20 @@ class ClientApp(FastAPI):
         self.add_exception_handler(HTTPException, self._refuse)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        connection = scope["state"]["connection"]
-        connection.begin_request()
+        connection: ClientConnection = scope["state"]["connection"]
+        connection.requests, connection.deadline = connection.requests + 1, math.inf
+        connection.claim()
         try:
+            if not connection.writable.is_set():
+                await connection.writable.wait()
             if (endpoint := self._endpoints.get(scope["path"])) and scope.get("method") == "POST":
-                await Exchange(endpoint, self._pipeline, self._pending, scope, receive, send).run()
+                await Exchange(endpoint, self._pipeline, scope, receive, send).run()
             elif scope["type"] == "websocket" and scope["path"].rstrip("/") == SOCKET_PATH:
                 await self._sockets(scope, receive, send)
             else:
                 await super().__call__(scope, receive, send)
         finally:
-            connection.end_request()
+            connection.requests -= 1
 
     def openapi(self) -> dict[str, Any]:
         return self.openapi_schema or describe(super().openapi(), ENDPOINTS)

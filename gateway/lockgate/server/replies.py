@@ -2,13 +2,15 @@
 
 import asyncio
 import math
+import time
 from collections.abc import Sequence
 
-from starlette.types import Send
+from starlette.types import Message, Send
 
 from lockgate.api.dialect import Encoder, to_json
 from lockgate.errors import GatewayError
 from lockgate.events import Event, Usage
+from lockgate.server.connections import ClientConnection
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -26,63 +28,81 @@ def error_headers(error: GatewayError) -> Headers:
     return [(b"www-authenticate", b"Bearer")] if error.status == 401 else []
 
 
-async def send_json(send: Send, status: int, body: object, headers: Headers) -> None:
-    content = to_json(body)
-    headers = [_JSON, (b"content-length", b"%d" % len(content)), *headers]
-    await send({"type": "http.response.start", "status": status, "headers": headers})
-    await send({"type": "http.response.body", "body": content})
+class Reply:
+    """Writes without waiting, so that a token can go from an engine's socket to a client's with no switch of task."""
+
+    def __init__(self, send: Send, connection: ClientConnection, headers: Headers) -> None:
+        self.headers = headers
+        self.connection = connection
+        self.started = False
+        """Until then, a failure can still be an HTTP error."""
+        self._send = send
+
+    def start(self, status: int, headers: Headers) -> None:
+        """A `write` must follow at once."""
+        self.started = self.connection.outlet.keep_next = True
+        self._send_now({"type": "http.response.start", "status": status, "headers": headers + self.headers})
+
+    def write(self, body: bytes, *, more: bool) -> None:
+        self._send_now({"type": "http.response.body", "body": body, "more_body": more})
+
+    def json(self, status: int, body: object, *, more: bool = False) -> None:
+        content = to_json(body)
+        self.start(status, [_JSON, (b"content-length", b"%d" % len(content))])
+        self.write(content, more=more)
+
+    def _send_now(self, message: Message) -> None:
+        for _ in self._send(message).__await__():
+            raise RuntimeError("uvicorn waits only for a full socket, of which it is never told")
 
 
 class EventStream:
     """The pipeline's sink for one HTTP response."""
 
-    def __init__(self, send: Send, encoder: Encoder, headers: Headers, heartbeat_seconds: float) -> None:
-        self.started = False
-        """Until then, a failure can still be an HTTP error."""
-        self._send = send
-        self._encoder = encoder
-        self._headers = headers
+    def __init__(self, reply: Reply, encoder: Encoder, heartbeat_seconds: float) -> None:
+        self.encoder = encoder
+        self._reply = reply
+        self._writable = reply.connection.writable
         self._kept = b""
-        self._loop = asyncio.get_running_loop()
         self._heartbeat_seconds = heartbeat_seconds
-        self._last_write = self._loop.time()
-        self._timer = self._loop.call_later(heartbeat_seconds, self._check_silence)
-        self._heartbeat: asyncio.Task[None] | None = None
+        self._last_write = time.monotonic()
+        self._timer = asyncio.get_running_loop().call_later(heartbeat_seconds, self._check_silence)
 
     def begin(self, prompt: Usage) -> None:
-        self._kept = self._encoder.begin(prompt)
+        self._kept = self.encoder.begin(prompt)
 
-    async def send(self, events: Sequence[Event], *, last: bool) -> None:
-        self._kept += self._encoder.events(events)
+    def send(self, events: Sequence[Event], *, last: bool) -> bool:
+        self._kept += self.encoder.events(events)
+        if last:
+            return False
         # Events that the dialect holds back are silence to the client, and must not put off a heartbeat.
-        if self._kept and not last:
-            await self._write(more=True)
+        if self._kept:
+            self._write(more=True)
+        return not self._writable.is_set()
 
-    async def finish(self, ending: bytes) -> None:
+    async def drain(self) -> None:
+        await self._writable.wait()
+
+    def finish(self, ending: bytes) -> None:
         self.stop_heartbeats()
         self._kept += ending
-        await self._write(more=False)
+        self._write(more=False)
 
     def stop_heartbeats(self) -> None:
         self._timer.cancel()
-        if self._heartbeat:
-            self._heartbeat.cancel()
 
-    async def _write(self, *, more: bool) -> None:
-        body, self._kept = self._kept, b""
-        self._last_write = math.inf  # A client that is not reading needs no heartbeat.
-        if not self.started:
-            self.started = True
-            await self._send({"type": "http.response.start", "status": 200, "headers": _EVENT_STREAM + self._headers})
-        await self._send({"type": "http.response.body", "body": body, "more_body": more})
-        self._last_write = self._loop.time()
+    def _write(self, *, more: bool) -> None:
+        if not self._reply.started:
+            self._reply.start(200, _EVENT_STREAM)
+        self._reply.write(self._kept, more=more)
+        self._kept, self._last_write = b"", time.monotonic()
 
     def _check_silence(self) -> None:
-        left = min(self._last_write - self._loop.time(), 0) + self._heartbeat_seconds
+        left = self._last_write + self._heartbeat_seconds - time.monotonic()
         if left < 0.005:
-            self._heartbeat, left = self._loop.create_task(self._beat()), self._heartbeat_seconds
-        self._timer = self._loop.call_later(left, self._check_silence)
-
-    async def _beat(self) -> None:
-        self._kept += self._encoder.heartbeat()
-        await self._write(more=True)
+            left = self._heartbeat_seconds
+            # To a client that is not reading, a heartbeat would look like progress.
+            if self._writable.is_set():
+                self._kept += self.encoder.heartbeat()
+                self._write(more=True)
+        self._timer = asyncio.get_running_loop().call_later(left, self._check_silence)

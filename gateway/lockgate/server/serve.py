@@ -17,10 +17,8 @@ from lockgate.pipeline import Pipeline
 from lockgate.routing.fleet import Fleet
 from lockgate.server.admin import admin_app
 from lockgate.server.app import ClientApp
-from lockgate.server.connections import KEEP_ALIVE_SECONDS, ClientConnection, Connections
-from lockgate.server.exchange import PendingBytes
+from lockgate.server.connections import KEEP_ALIVE_SECONDS, ClientConnection, Connections, upgrade_connection
 from lockgate.server.lifecycle import Lifecycle
-from lockgate.server.sockets import MeteredWebSocket
 from lockgate.server.tables import Apply
 from lockgate.table import RouteTable
 
@@ -48,12 +46,11 @@ async def serve(settings: Settings) -> None:
         fleet.apply(settings.table)
     lifecycle = Lifecycle(fleet, needs_replica=settings.table is not None)
     connections = Connections(lambda: fleet.table.limits)
-    pending = PendingBytes()
     clients = _server(
-        ClientApp(Pipeline(fleet), lifecycle, pending),
+        ClientApp(Pipeline(fleet), lifecycle),
         http=partial(ClientConnection, connections),
         timeout_lame_duck=0 if settings.on_loopback else LAME_DUCK_SECONDS,
-        ws=partial(MeteredWebSocket, pending, connections.limits),
+        ws=upgrade_connection,
         ws_max_size=fleet.table.limits.max_body_bytes,
     )
     admin = _server(admin_app(fleet, lifecycle), timeout_graceful_shutdown=1)

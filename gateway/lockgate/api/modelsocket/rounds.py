@@ -65,6 +65,7 @@ class Round:
         self._reasoning: list[str] = []
         self._arguments: list[str] = []
         self._unsent_ids: list[int] = []
+        self._unsent_events: Sequence[Event] = ()
 
     async def run(self, caller: Caller, near: str | None) -> Outcome:
         options, transcript = self._options, self._transcript
@@ -93,12 +94,16 @@ class Round:
         self._voice.input_tokens += prompt.prompt_tokens
         self._voice.cached_tokens += prompt.cached_tokens
 
-    async def send(self, events: Sequence[Event], *, last: bool) -> None:
+    def send(self, events: Sequence[Event], *, last: bool) -> bool:
+        self._unsent_events = events
+        return True
+
+    async def drain(self) -> None:
         if prefill := self._prefill:
             self._prefill = ""
             ids = self._transcript.model.vocabulary.encode(prefill) if self._options.return_tokens else None
             await self._voice.text(self._cid, prefill, hidden=self._options.hidden, tokens=ids)
-        for event in events:
+        for event in self._unsent_events:
             match event:
                 case Tokens(ids=ids_made):
                     self._voice.output_tokens += len(ids_made)

@@ -209,7 +209,8 @@ class ModelSequence:
 
     async def _call_tools(self, cid: str, calls: list[PastCall]) -> ToolReturn:
         seconds = self._link.pipeline.fleet.table.limits.tool_wait_seconds
-        returned = self._tool_return = asyncio.get_running_loop().create_future()
+        returned: asyncio.Future[ToolReturn] = asyncio.get_running_loop().create_future()
+        self._tool_return = returned
         tool_calls = [{"id": call.id, "name": call.name, "args": call.arguments} for call in calls]
         await self._voice.send("seq_tool_call", cid, tool_calls=tool_calls)
         await self._voice.state("tool_call")
