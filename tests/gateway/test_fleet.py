@@ -16,9 +16,10 @@ def test_a_sleeping_model_is_listed_and_holds_a_request_each_time_until_it_wakes
         gateway.serve(backend(holdSeconds=60))
         assert [model.id for model in gateway.openai.models.list()] == ["m"]
         with ThreadPoolExecutor() as pool:
-            news = pool.submit(gateway.admin.get, "/report", params={"after": gateway.report()["serial"], "wait": 60})
+            report = gateway.report()
             pending = pool.submit(gateway.complete)
-            assert news.result().json()["backends"]["m"]["queued"] == 1
+            while not report["backends"]["m"]["queued"]:
+                report = gateway.admin.get("/report", params={"after": report["serial"], "wait": 60}, timeout=30).json()
             gateway.serve(backend(engine))
         assert pending.result().status_code == 200
     assert gateway.openai.models.retrieve("m").max_model_len == 2048

@@ -108,6 +108,12 @@ async def test_a_request_that_never_arrived_is_not_blamed_for_a_death():
     await transport.close()
 
 
+async def read(stream):
+    frames = []
+    await stream.feed(lambda arrived: frames.extend(arrived) or True)
+    return frames
+
+
 async def test_an_unread_stream_waits_alone_and_a_silent_one_fails(new_grpc, monkeypatch):
     monkeypatch.setenv("grpc_proxy", f"http://127.0.0.1:{free_port()}")
     monkeypatch.setenv("no_grpc_proxy", "")
@@ -118,12 +124,12 @@ async def test_an_unread_stream_waits_alone_and_a_silent_one_fails(new_grpc, mon
 
     engine.answer(fault=Stall(after=1))
     stalled = await transport.generate(long_call("b"), Limits(stall_seconds=0.02))
-    assert len(await stalled.read()) == 1
+    assert len(await read(stalled)) == 1
     with pytest.raises(EngineSilent):
-        await stalled.read()
+        await read(stalled)
 
-    assert len(await unread.read()) == READ_AHEAD
-    assert await asyncio.wait_for(unread.read(), 30)
+    assert len(await read(unread)) == READ_AHEAD
+    assert await asyncio.wait_for(read(unread), 30)
     unread.close([0])
     stalled.close([0])
     await eventually(lambda: not engine.open_streams)
