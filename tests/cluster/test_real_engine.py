@@ -10,9 +10,19 @@ import pytest
 
 from tests.support.models import SMOL, model_folder
 from tests.support.resources import resource
-from tests.support.site import until
+from tests.support.site import env, until
 
 START_SECONDS = 480
+# SGLang's LoRA code asks for pinned memory, which torch has only with an accelerator. Ordinary memory does as well.
+WITHOUT_PINNED_MEMORY = b"""
+import torch
+
+def unpinned(make):
+    return lambda *arguments, pin_memory=False, **options: make(*arguments, **options)
+
+torch.tensor, torch.zeros = unpinned(torch.tensor), unpinned(torch.zeros)
+torch.Tensor.pin_memory = lambda tensor: tensor
+"""
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 
 
@@ -94,11 +104,12 @@ def test_a_flag_that_sglang_does_not_know_is_named_in_the_status(site):
 @pytest.mark.soak
 @pytest.mark.timeout(1800)
 def test_a_real_adapter_changes_the_answer_and_can_be_unloaded(served):
-    files = {name: base64.b64encode(content).decode() for name, content in adapter_files().items()}
+    contents = adapter_files() | {"sitecustomize.py": WITHOUT_PINNED_MEMORY}
+    files = {name: base64.b64encode(content).decode() for name, content in contents.items()}
     served.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "adapter"}, "binaryData": files})
     mount = {"name": "engine", "volumeMounts": [{"name": "adapter", "mountPath": "/adapter"}]}
     patch = {"spec": {"volumes": [{"name": "adapter", "configMap": {"name": "adapter"}}], "containers": [mount]}}
-    served.apply(real("base", lora={"maxRank": 4, "targetModules": ["q_proj", "v_proj"]}, podTemplate=patch))
+    served.apply(real("base", lora={"maxRank": 4}, podTemplate=patch, env=env(PYTHONPATH="/adapter")))
     served.wait("base", timeout=START_SECONDS)
     pods = served.engines("base")
 
@@ -117,7 +128,8 @@ def test_a_real_adapter_changes_the_answer_and_can_be_unloaded(served):
 @pytest.mark.soak
 @pytest.mark.timeout(1800)
 def test_a_real_engine_runs_across_two_pods_and_comes_back_whole(served):
-    served.apply(real("split", nodes=2, pipelineStages=2))
+    # Left alone, SGLang wants a NUMA node for each rank on the CPU.
+    served.apply(real("split", nodes=2, env=env(SGLANG_CPU_OMP_THREADS_BIND="0|1")))
     served.wait("split", timeout=START_SECONDS)
     assert "Paris" in streamed_answer(served, "split")
     leader, worker = served.engines("split")

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.support.site import env, name_of, scripted, until
+from tests.support.site import env, scripted, until
 from tests.support.traffic import Traffic
 
 
@@ -36,9 +36,7 @@ def test_scaling_down_removes_the_idle_pod(served):
         served.change("ModelBackend", "pair", replicas=1)
         until(lambda: len(served.engines("pair")) == 1)
         assert served.engines("pair") == [busy]
-    idle = [pod for pod in served.all("Pod", "lockgate.dev/backend=pair") if name_of(pod) != busy]
-    costs = [pod["metadata"]["annotations"]["controller.kubernetes.io/pod-deletion-cost"] for pod in idle]
-    assert costs == ["0"]
+    assert served.get("Pod", busy)["metadata"]["annotations"]["controller.kubernetes.io/pod-deletion-cost"] == "1"
 
 
 def test_a_group_serves_through_rank_zero_and_is_replaced_whole(served):

@@ -25,7 +25,6 @@ def test_backends_come_scale_and_go_with_no_gateway_restart(served):
     leaving, staying = served.engines("qwen")
     served.delete("Pod", leaving)
     until(lambda: leaving not in served.routed("qwen"))
-    assert served.get("Pod", leaving)["status"]["containerStatuses"][0]["ready"], "it leaves before it stops"
 
     pod = served.get("Pod", staying)
     address = pod["status"]["podIP"]

@@ -27,8 +27,7 @@ async def synchronize(http: httpx.AsyncClient, url: str, keys: Mapping[str, str]
         response = await http.post(f"{url}/{action}_lora_adapter", json=body, headers=headers, timeout=TIMEOUT)
         if response.status_code == httpx.codes.BAD_REQUEST:
             return str(response.json().get("error_message"))[:300]
-        response.raise_for_status()
-        return None
+        return None if response.is_success else f"the engine answered {response.status_code}; see its log"
 
     listing = await http.get(f"{url}/v1/models", headers={"Authorization": f"Bearer {keys[ENGINE_KEY]}"})
     loaded = {card["id"]: card["root"] for card in listing.raise_for_status().json()["data"] if card.get("parent")}
