@@ -7,7 +7,7 @@ NODE=$UNIQUE_NAME-control-plane
 why_not() { :; }
 
 start() {
-  conda_install "$TOOLS" kind kubernetes-client kubernetes-helm=4
+  conda_install "$TOOLS" kubernetes-kind=0.31 kubernetes-client=1.34.3 kubernetes-helm=4
   kind get clusters 2>/dev/null | grep -qx "$UNIQUE_NAME" && return
   say "Starting the kind cluster $UNIQUE_NAME; it and its images are kept by Docker"
   kind create cluster --name "$UNIQUE_NAME" --kubeconfig "$KUBECONFIG" --wait 3m --config - <<END
