@@ -41,15 +41,19 @@ def main() -> None:
     # The summary and the chart cover every section, so those that are not run now come from their last run.
     saved = model.STATE / ("quick.json" if options.quick else "results.json")
     sections = json.decode(saved.read_bytes(), type=dict[str, Section]) if saved.exists() else {}
+    publishes = not (arguments.no_publish or arguments.gateway)
     for name in arguments.section or SECTIONS:
         began = time.monotonic()
         sections[name] = section = uvloop.run(SECTIONS[name](options))
         print(f"\n## {name} ({time.monotonic() - began:.0f} s)\n\n{section.markdown}\n", flush=True)
         if section.comparisons:
             print(report.summary(section.comparisons), flush=True)
-        if not (arguments.no_publish or arguments.gateway):
+        if publishes:
             saved.write_bytes(json.encode(sections))
-            report.publish(PAGE, {name: sections[name] for name in SECTIONS if name in sections}, quick=options.quick)
+    if publishes and (missing := SECTIONS.keys() - sections.keys()):
+        print(f"{PAGE.name} is rewritten once these have run on this machine too: {', '.join(sorted(missing))}")
+    elif publishes:
+        report.publish(PAGE, {name: sections[name] for name in SECTIONS}, quick=options.quick)
 
 
 main()

@@ -20,7 +20,7 @@ from lockgate.table import BackendRoute
 
 SCALES = (1, 10)
 # A whole round of health checks.
-IDLE_SECONDS = 11
+IDLE_SECONDS = 10
 
 # The model's own template, and a mention of the marker by which a reasoning model is recognised.
 _REASONING_TEMPLATE = (
@@ -108,7 +108,9 @@ async def _fleet(models: int, replicas: int, options: Options) -> list[object]:
         names = [model.NAME, *(f"model-{number}" for number in range(1, models))]
         began = time.monotonic()
         gateway = await _serving(stage, [backend(urls[number::models], name) for number, name in enumerate(names)])
-        start_up, busy = time.monotonic() - began, gateway.process.cpu_seconds()
+        start_up = time.monotonic() - began
+        await asyncio.sleep(1.5)  # The last of start-up is not idleness.
+        busy = gateway.process.cpu_seconds()
         await asyncio.sleep(idle_seconds := 1 if options.quick else IDLE_SECONDS)
         idle = (gateway.process.cpu_seconds() - busy) / idle_seconds
         request = await _microseconds(_http(calls.chat_buffered), gateway, 1, options)

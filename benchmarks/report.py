@@ -59,7 +59,6 @@ def _draw(comparisons: Sequence[Comparison], path: Path) -> None:
 
 
 def publish(page: Path, sections: Mapping[str, Section], *, quick: bool) -> None:
-    """A block whose section is not given stays as it is."""
     blocks = {name: section.markdown for name, section in sections.items()} | {"setting": _setting(quick)}
     if comparisons := [each for section in sections.values() for each in section.comparisons]:
         blocks["summary"] = summary(comparisons)
