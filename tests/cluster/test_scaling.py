@@ -22,6 +22,16 @@ def test_demand_wakes_a_model_and_scales_it_up_and_idleness_puts_it_to_sleep_aga
     assert served.get("ModelBackend", "sleepy")["metadata"]["generation"] == 1, "the operator never writes the spec"
 
 
+def test_requests_wait_while_the_only_engine_restarts(served):
+    served.apply(scripted("lone", env=env(SCRIPTED_PACE=0.02, SCRIPTED_START_DELAY=3)))
+    served.wait("lone")
+    with Traffic(served, "lone") as traffic:
+        traffic.wait_for(4)
+        served.cluster.signal_pod(served.namespace, served.engines("lone")[0], "KILL")
+        traffic.wait_for(12)
+    traffic.check()
+
+
 def test_scaling_down_removes_the_idle_pod(served):
     served.apply(scripted("pair", replicas=2, env=env(SCRIPTED_PACE=0.1)))
     served.wait("pair", readyReplicas=2)

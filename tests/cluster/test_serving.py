@@ -11,7 +11,10 @@ from tests.support.site import name_of, scripted, secret, until
 
 
 def restarts(site) -> dict[str, int]:
-    return {name_of(pod): pod["status"]["containerStatuses"][0]["restartCount"] for pod in site.pods("")}
+    return {
+        name_of(pod): sum(status["restartCount"] for status in pod["status"].get("containerStatuses", []))
+        for pod in site.pods("")
+    }
 
 
 def test_backends_come_scale_and_go_with_no_gateway_restart(served):

@@ -1,11 +1,13 @@
 """The chart's life: upgrading, uninstalling, and installing for chosen namespaces."""
 
 import json
+import signal
 
 import pytest
+import yaml
 
 from tests.support.cluster import LOCKGATE_IMAGE, RELEASE, SYSTEM_NAMESPACE
-from tests.support.processes import ROOT, run
+from tests.support.processes import BIN, ROOT, Process, free_port, run
 from tests.support.site import open_site, scripted, until
 
 
@@ -43,6 +45,45 @@ def test_upgrading_restarts_no_engine_and_uninstalling_deletes_nothing(reinstall
     assert site.get("ModelBackend", "model") and site.get("Gateway", "llm")
     assert engine_containers(site) == engines
     assert site.ask("model").status_code == 200
+
+
+def test_the_crds_and_the_command_work_without_the_chart(reinstalled, cluster, site):
+    uninstall()
+    cluster.kubectl("delete", "--filename", ROOT / "crds")
+    cluster.kubectl("apply", "--filename", ROOT / "crds")
+    try:
+        cluster.kubectl("wait", "--filename", ROOT / "crds", "--for", "condition=Established")
+        port = free_port()
+        with Process(BIN / "lockgate-operator", f"--health-port={port}") as operator:
+            operator.wait_for_http(f"http://127.0.0.1:{port}/healthz")
+            site.apply(scripted("model", replicas=0))
+            site.wait("model", "ScaledToZero")
+            operator.send(signal.SIGTERM)
+            assert operator.wait() == 0
+        assert "Applied" in [json.loads(line)["message"] for line in operator.output.splitlines()]
+    finally:
+        cluster.kubectl("delete", "--filename", ROOT / "crds")
+
+
+def test_the_chart_lints_and_its_monitors_find_the_pods_ports(tmp_path):
+    chart = ROOT / "charts/lockgate"
+    everything = ("--set", "monitoring.podMonitors=true,monitoring.alerts=true,monitoring.dashboard=true")
+    run("helm", "lint", "--strict", chart, *everything)
+    run("helm", "package", chart, "--destination", tmp_path)
+    with pytest.raises(AssertionError, match="namespace"):
+        run("helm", "template", chart, "--set", "namespace=mistyped")
+
+    objects = [*filter(None, yaml.safe_load_all(run("helm", "template", chart, *everything)))]
+    objects += yaml.safe_load_all(run(BIN / "lockgate-operator", "render", "-f", ROOT / "examples/minimal.yaml"))
+    pods = [each["spec"]["template"] for each in objects if each["kind"] == "Deployment"]
+    monitors = [each["spec"] for each in objects if each["kind"] == "PodMonitor"]
+    assert len(pods) == len(monitors) == 3
+    for pod in pods:
+        labels = pod["metadata"]["labels"].items()
+        [monitor] = [each for each in monitors if each["selector"]["matchLabels"].items() <= labels]
+        ports = [port["name"] for port in pod["spec"]["containers"][0]["ports"]]
+        assert monitor["podMetricsEndpoints"][0]["port"] in ports
+    assert [each["spec"]["groups"][0]["name"] for each in objects if each["kind"] == "PrometheusRule"] == ["lockgate"]
 
 
 def test_a_first_install_for_one_namespace_makes_the_models_of_its_values(reinstalled, cluster, site):

@@ -63,4 +63,4 @@ def test_a_missing_tokenizer_json_is_exported(engine_python, tmp_path):
         Tokenizer.from_file(str(path)) for path in (tmp_path / "exported.json", original / "tokenizer.json")
     )
     text = "<|im_start|>Hello, wörld"
-    assert exported.encode(text).ids == expected.encode(text).ids
+    assert list(exported.compile().encode(text).ids) == list(expected.compile().encode(text).ids)

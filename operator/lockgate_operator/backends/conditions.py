@@ -15,7 +15,7 @@ from lockgate_operator.resources.backend import ModelBackend
 from lockgate_operator.resources.base import Json
 
 # Reasons for not being ready that time alone mends. Gateways hold requests for these, and refuse them for the rest.
-COMING_UP = ("Starting", "Loading", "Verifying")
+COMING_UP = ("Starting", "Loading", "Verifying", "NotAnswering")
 NO_ROOM = ("NoFreeGPU", "NoCapacity", "QuotaExceeded", "Unschedulable", "VolumeNotBound")
 
 

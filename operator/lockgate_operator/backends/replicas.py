@@ -15,6 +15,8 @@ from lockgate_operator.resources.base import GROUP, Json
 
 FORMED = f"{GROUP}/formed"
 ADAPTERS = f"{GROUP}/adapters"
+# Long enough for the liveness probe to restart an engine that hangs.
+UNREACHABLE_SECONDS = 90
 
 
 def annotation(pod: Json, name: str) -> str | None:
@@ -91,11 +93,14 @@ class Replica:
             return AdapterState({}, {})
         return AdapterState(record["loaded"], record["failed"])
 
-    @property
-    def problem(self) -> Problem | None:
-        found = [pods.diagnose(pod, proven=pods.holds(pod, meta.VERIFIED)) for pod in self.members]
-        verdict = pods.condition(self.leader, meta.VERIFIED) if self.is_up else {}
-        if verdict.get("status") == "False":
+    def problem(self, now: float) -> Problem | None:
+        verdict = pods.condition(self.leader, meta.VERIFIED) if self.members else {}
+        # Gateways notice a crash before the kubelet does, so an engine that has served may be marked unreachable.
+        unreachable = verdict.get("reason") == "Unreachable"
+        found = [pods.diagnose(pod, proven=unreachable or verdict.get("status") == "True") for pod in self.members]
+        if self.is_up and unreachable and now - pods.changed_at(verdict) < UNREACHABLE_SECONDS:
+            found.append(Problem("NotAnswering", f"Pod {self.leader_name} does not answer the gateways.", fatal=False))
+        elif self.is_up and verdict.get("status") == "False":
             message = f"Pod {self.leader_name} failed its check: {verdict.get('message', '')}"
             found.append(Problem(verdict["reason"], message))
         return pods.worst(found)

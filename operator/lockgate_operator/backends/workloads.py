@@ -46,7 +46,7 @@ class Fleet:
             serving=min(sum(replica.is_serving for replica in live), size),
             placed=min(sum(replica.is_placed for replica in live), size),
             stopping=len(own) - min(len(live), size),
-            problem=pods.worst([*(replica.problem for replica in live), pods.refused_pods(deployment)]),
+            problem=pods.worst([*(replica.problem(self.now) for replica in live), pods.refused_pods(deployment)]),
         )
 
 

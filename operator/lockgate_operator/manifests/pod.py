@@ -43,6 +43,9 @@ def pod_template(
         ],
     }
     template: Json = patch.merge({"spec": patch.merge(pod, common)}, chart_patch)
+    for field in ("image", "resources"):
+        if getattr(settings, field) is not None:
+            template["spec"]["containers"][0][field] = container[field]
     chosen = {
         "containers": [{"name": container["name"], "env": [variable.manifest() for variable in settings.env]}],
         "imagePullSecrets": [{"name": name} for name in settings.image_pull_secrets],

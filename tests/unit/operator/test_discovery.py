@@ -3,11 +3,13 @@ from dataclasses import replace
 import pytest
 
 from lockgate.table import BackendReport, ReplicaReport
+from lockgate_operator.backends.conditions import COMING_UP
 from lockgate_operator.backends.replicas import FORMED, Replica
 from lockgate_operator.backends.verification import judge
-from lockgate_operator.cluster.pods import diagnose
+from lockgate_operator.cluster.pods import changed_at, diagnose
 from lockgate_operator.gateways.discovery import backend_route
 from lockgate_operator.gateways.reports import Sightings
+from lockgate_operator.manifests.meta import VERIFIED
 from lockgate_operator.manifests.revision import Revision
 from lockgate_operator.settings import Settings
 from tests.support.resources import LONG_AGO, backend, gateway, pod
@@ -106,3 +108,14 @@ def test_an_engine_s_last_words_are_classified_but_not_repeated(last_words, reas
     problem = diagnose(pod(ready=False, container=crashed), proven=True)
     assert problem.reason == reason
     assert "private" not in problem.message
+
+
+def test_the_crash_of_an_engine_that_served_is_waited_out_although_gateways_saw_it_first():
+    lost = {"type": VERIFIED, "status": "False", "reason": "Unreachable", "lastTransitionTime": LONG_AGO}
+    unnoticed, restarting = pod(), pod(ready=False, container={"lastState": {"terminated": {"exitCode": 137}}})
+    for each in (unnoticed, restarting):
+        each["status"]["conditions"].append(lost)
+    then = changed_at(lost)
+    assert replica(unnoticed).problem(then + 1).reason in COMING_UP
+    assert replica(restarting).problem(then + 5) is None
+    assert replica(unnoticed).problem(then + 600).fatal

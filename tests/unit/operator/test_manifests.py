@@ -46,6 +46,13 @@ def test_flags_follow_the_spec(spec, flags):
     assert flags <= set(engine(**spec)["args"])
 
 
+def test_the_spec_wins_over_the_chart_s_patch():
+    small, large = {"requests": {"memory": "1Gi"}}, {"requests": {"memory": "64Gi"}}
+    chart = {"engine": {"podTemplate": {"spec": {"containers": [{"name": "engine", "resources": small}]}}}}
+    assert engine_pod(chart)["containers"][0]["resources"]["requests"]["memory"] == "1Gi"
+    assert engine_pod(chart, resources=large)["containers"][0]["resources"]["requests"] == large["requests"]
+
+
 def test_arguments_stay_text():
     container = engine(args=["--dtype", "$(LOCKGATE_ENGINE_KEY); rm -rf /"])
     assert container["command"] == ["python3", "/opt/lockgate/launch.py"]
