@@ -12,5 +12,5 @@ spec:
   args: [--trust-remote-code]
   resources:
     requests: {cpu: 32, memory: 512Gi}
-    # The name of the network device is your device plugin's.
+    # The name of the network device is your device plugin's. RDMA may need IPC_LOCK too: see docs/operations.md.
     limits: {rdma/ib: 1}

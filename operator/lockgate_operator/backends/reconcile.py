@@ -41,7 +41,9 @@ class BackendReconciler:
         self._adapters = AdapterLoader(context.http, context.annotate)
         self._autoscaler: Autoscaler | None = None
         self._vacancy: Vacancy | None = None
+        self._has_planned = False
         self._freed_at = -math.inf
+        self._last_keys: dict[str, str] | None = None
         self._rejection: tuple[str, pods.Problem] | None = None
 
     async def reconcile(self, backend: ModelBackend) -> float | None:
@@ -63,7 +65,7 @@ class BackendReconciler:
         fleet = Fleet(backend, target, revisions, replicas, deployments, sightings, time.time())
         situation = self._situation(fleet)
         plan = rollout.plan(situation)
-        self._vacancy = plan.vacancy
+        self._vacancy, self._has_planned = plan.vacancy, True
         refusal = await self._act(fleet, plan) or refusal
 
         findings = [conditions.ready(fleet, situation, plan), conditions.rolled_out(backend, situation, plan, refusal)]
@@ -79,16 +81,17 @@ class BackendReconciler:
 
     async def _keys(self, backend: ModelBackend) -> dict[str, str]:
         context, name = self._context, keys_secret_name(backend)
-        last_seen = context.secrets.known(backend, name)
         if secret := await context.secrets.read_own(backend, name, max_age=KEYS_MAX_AGE):
-            return entries(secret)
-        keys = entries(last_seen) if last_seen else {entry: secrets.token_hex(32) for entry in (ENGINE_KEY, ADMIN_KEY)}
-        await context.secrets.create(secret_of(backend, name, keys) | {"immutable": True})
-        if not last_seen:
-            # Engines that outlived their Secret hold a key that nobody knows any more.
+            self._last_keys = entries(secret)
+            return self._last_keys
+        if self._last_keys is None:
+            # Engines that outlived their Secret hold a key that nobody knows any more. They go first, since nothing
+            # tells them apart once there is a new Secret.
             for pod in context.store.pods(backend):
                 await context.api.delete(pod)
-        return keys
+            self._last_keys = {entry: secrets.token_hex(32) for entry in (ENGINE_KEY, ADMIN_KEY)}
+        await context.secrets.create(secret_of(backend, name, self._last_keys) | {"immutable": True})
+        return self._last_keys
 
     def _target(self, backend: ModelBackend, revisions: Mapping[str, Revision]) -> tuple[Revision, Refused | None]:
         """The revision of the current spec. While that spec is refused, the one before it goes on."""
@@ -135,7 +138,7 @@ class BackendReconciler:
             policy=backend.spec.rollout or Rollout(),
             now=fleet.now,
             halted=backend.status.halted_revision == target,
-            vacancy=self._vacancy,
+            vacancy=self._vacancy if self._has_planned else rollout.recall_vacancy(backend.status, pools, fleet.now),
             freed_at=self._freed_at,
         )
 
@@ -146,9 +149,7 @@ class BackendReconciler:
         wanted = workloads.workloads(fleet, plan) + shared_objects(backend, context.settings)
         refusal = await self._children.apply_all(backend, wanted)
         self._rejection = (fleet.target.id, pods.Problem("Refused", str(refusal))) if refusal else None
-        if len(fleet.revisions) > 1:
-            # An older revision may still use a cache that the spec no longer has.
-            wanted += context.store.children(backend, "PersistentVolumeClaim")
+        wanted += workloads.mounted_claims(fleet, context.store.children(backend, "PersistentVolumeClaim"))
         await self._children.prune(backend, wanted)
         for pod in workloads.stranded_ranks(fleet):
             await context.api.delete(pod, grace_seconds=1)

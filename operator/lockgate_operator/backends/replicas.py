@@ -86,6 +86,9 @@ class Replica:
         """A generation has passed the validator on it."""
         return self.is_up and pods.holds(self.leader, meta.VERIFIED)
 
+    def is_overdue(self, now: float) -> bool:
+        return self.stopping and all(pods.is_overdue(pod, now) for pod in self.members)
+
     @property
     def adapters(self) -> AdapterState:
         record = json.loads(annotation(self.leader, ADAPTERS) or "{}")
@@ -130,5 +133,6 @@ def find_replicas(store: Store, backend: ModelBackend) -> list[Replica]:
 
 
 def find_revisions(store: Store, backend: ModelBackend) -> dict[str, Revision]:
-    revisions = map(Revision.from_record, store.children(backend, "ControllerRevision"))
-    return {revision.id: revision for revision in revisions}
+    # A StatefulSet's own history has the same labels, and no owner after a restore or an orphaning delete.
+    records = (each for each in store.children(backend, "ControllerRevision") if "launcher" in each["data"])
+    return {revision.id: revision for revision in map(Revision.from_record, records)}

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from lockgate_operator.cluster.pods import Problem
-from lockgate_operator.resources.backend import Rollout
+from lockgate_operator.resources.backend import BackendStatus, Rollout
 
 # The scheduler tries a waiting pod again up to ten seconds after another has gone.
 RESCHEDULE_SECONDS = 15
@@ -79,6 +79,15 @@ class Plan:
     vacancy: Vacancy | None = None
 
 
+def recall_vacancy(status: BackendStatus, pools: Mapping[str, Pool], now: float) -> Vacancy | None:
+    """The room that was made before the operator restarted. If it were forgotten, it would never be given back."""
+    progress = status.condition("RolledOut")
+    if status.revision is None or progress is None or progress.reason != Phase.IN_PLACE:
+        return None
+    old = sum(pool.serving for revision, pool in pools.items() if revision != status.revision)
+    return Vacancy(status.revision, old, status.updated_replicas, now)
+
+
 def _keep_old(situation: Situation, count: int) -> dict[str, int]:
     """Up to `count` old replicas that serve, the stable revision's first. One that does not serve holds nothing up."""
     sizes = {}
@@ -100,6 +109,9 @@ def _next_vacancy(situation: Situation, old: int) -> Vacancy | None:
     new, vacancy = situation.new, situation.vacancy
     if vacancy and vacancy.target == situation.target and new.serving <= vacancy.placed_before:
         return vacancy
+    if vacancy and vacancy.target != situation.target and not old and situation.can_fall_back:
+        # The room that was made for an earlier spec passes to this one, and with it the duty to give it back.
+        return Vacancy(situation.target, 0, 0, situation.now)
     since = new.problem.no_room_since if new.problem else None
     if since is None or not old or new.placed > new.serving or not situation.policy.replace_in_place:
         return None

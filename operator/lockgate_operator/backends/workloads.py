@@ -37,7 +37,8 @@ class Fleet:
         return sum(report.running for report in self.sightings.of_replica(replica.leader_name)) if replica.is_up else 0
 
     def pool(self, revision: Revision) -> Pool:
-        own = self.replicas_of(revision)
+        # A rollout waits for the room of stopping replicas, so those that will never go are left out.
+        own = [replica for replica in self.replicas_of(revision) if not replica.is_overdue(self.now)]
         live = [replica for replica in own if not replica.stopping and not replica.is_broken]
         deployment = next((each for each in self.deployments if meta.label(each, meta.REVISION) == revision.id), {})
         # Pods outlast by a moment the change that removes them.
@@ -78,6 +79,13 @@ def workloads(fleet: Fleet, plan: Plan) -> list[Json]:
         elif size or (is_target and plan.phase is not Phase.HALTED):
             objects.append(manifests.deployment(fleet.backend, revision, size))
     return objects
+
+
+def mounted_claims(fleet: Fleet, claims: Sequence[Json]) -> list[Json]:
+    """A cache that `cache.size` no longer asks for stays while an older revision, or a `claimName`, uses it."""
+    volumes = (each for revision in fleet.revisions.values() for each in revision.template["spec"].get("volumes", []))
+    names = {volume.get("persistentVolumeClaim", {}).get("claimName") for volume in volumes}
+    return [claim for claim in claims if claim["metadata"]["name"] in names]
 
 
 def deletion_costs(fleet: Fleet, plan: Plan) -> list[tuple[Json, int]]:

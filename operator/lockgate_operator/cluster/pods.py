@@ -9,6 +9,9 @@ from lockgate_operator.resources.base import Json
 _LAUNCHER_VERDICT = re.compile(r"^lockgate: ([A-Za-z]+): (.+)$", re.MULTILINE)
 _BAD_ARGUMENT = re.compile(r"^(?:sglang|lockgate)[\w ]*: error: (.+)$", re.MULTILINE)
 _OUT_OF_GPU_MEMORY = re.compile(r"OutOfMemoryError|out of memory|not enough memory", re.IGNORECASE)
+# The scheduler's words for a place that another pod holds, besides a lack of resources.
+_PLACE_TAKEN = re.compile(r"anti-affinity rules|free ports|Too many pods|ReadWriteOncePod")
+OVERDUE_SECONDS = 300
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,12 @@ def is_stopping(body: Json) -> bool:
     return "deletionTimestamp" in body["metadata"]
 
 
+def is_overdue(pod: Json, now: float) -> bool:
+    """It should have gone long ago. A pod on a lost node stays in this state until someone removes the node."""
+    deadline = pod["metadata"].get("deletionTimestamp")
+    return deadline is not None and now - datetime.fromisoformat(deadline).timestamp() > OVERDUE_SECONDS
+
+
 def running_id(pod: Json, container: str) -> str | None:
     """Changes when the container restarts."""
     statuses = pod["status"].get("containerStatuses", [])
@@ -51,7 +60,8 @@ def running_id(pod: Json, container: str) -> str | None:
 
 def _unschedulable(state: Json) -> Problem:
     message = state.get("message", "").partition(" preemption:")[0].partition(" no new claims")[0]
-    if "persistentvolumeclaim" in message.lower():
+    taken = _PLACE_TAKEN.search(message)
+    if "persistentvolumeclaim" in message.lower() and not taken:
         if missing := re.search(r'persistentvolumeclaim "(.+?)" not found', message):
             return Problem("VolumeUnavailable", f"There is no PersistentVolumeClaim {missing[1]}. Create it.")
         return Problem("VolumeNotBound", f"A claim has no volume yet. See: kubectl describe pvc ({message})", False)
@@ -61,7 +71,8 @@ def _unschedulable(state: Json) -> Problem:
             advice = "Free or add a GPU node, or lower spec.gpus."
             return Problem("NoFreeGPU", f"No GPU is free: {message} {advice}", False, since)
         return Problem("NoCapacity", f"No node has room: {message} Add one, or lower spec.resources.", False, since)
-    return Problem("Unschedulable", f"No node fits: {message} Check nodeSelector, affinity and tolerations.", False)
+    advice = "Check nodeSelector, affinity and tolerations."
+    return Problem("Unschedulable", f"No node fits: {message} {advice}", False, changed_at(state) if taken else None)
 
 
 def _ended(pod: str, container: str, end: Json) -> Problem:

@@ -4,10 +4,11 @@ import base64
 import time
 from collections.abc import Mapping
 
-from lockgate_operator.cluster.api import Api, Ref
+from lockgate_operator.cluster.api import Api, ApiError, Ref
 from lockgate_operator.cluster.children import claim
 from lockgate_operator.cluster.store import belongs_to
 from lockgate_operator.manifests import meta
+from lockgate_operator.manifests.patch import Refused
 from lockgate_operator.resources.base import Json, Resource
 
 UNUSED_SECONDS = 600
@@ -48,7 +49,12 @@ class Secrets:
         return secret
 
     async def create(self, secret: Json) -> Json:
-        return self._remember(await self._api.create(secret))
+        try:
+            return self._remember(await self._api.create(secret))
+        except ApiError as error:
+            if error.is_rejection:
+                raise Refused(f"the API server refused the Secret {Ref.of(secret).name}: {error}") from error
+            raise
 
     async def apply(self, secret: Json) -> Json:
         return self._remember(await self._api.apply(secret))

@@ -20,6 +20,8 @@ else:
 
 # What exporting a tokenizer may need, besides the files that are served.
 TOKENIZER_SOURCES = ["*.model", "*.tiktoken", "vocab.*", "merges.txt", "added_tokens.json", "tekken.json", "*.py"]
+# SGLang fetches this after the weights. Without it, it takes a cache that holds only some shards for complete.
+SHARD_INDEX = "*.safetensors.index.json"
 
 
 def fail(reason: str, message: str) -> NoReturn:
@@ -35,10 +37,9 @@ def download(model: str, revision: str) -> Path:
     """Fetches the small files, or finds them in the cache. The folder that is returned is named after the commit."""
     from huggingface_hub import errors, snapshot_download
 
+    wanted = [*model_files.SERVED, *TOKENIZER_SOURCES, SHARD_INDEX]
     try:
-        return Path(
-            snapshot_download(model, revision=revision, allow_patterns=[*model_files.SERVED, *TOKENIZER_SOURCES])
-        )
+        return Path(snapshot_download(model, revision=revision, allow_patterns=wanted))
     except errors.GatedRepoError:
         fail("ModelGated", f"{model} is gated. Accept its terms on the hub, and set spec.tokenSecret.")
     except errors.RevisionNotFoundError:

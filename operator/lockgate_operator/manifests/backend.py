@@ -14,6 +14,8 @@ from lockgate_operator.settings import Settings
 def shared_objects(backend: ModelBackend, settings: Settings) -> list[Json]:
     """What all revisions use."""
     objects = [network.engine_policy(backend, settings.network_policy)] if settings.network_policy.enabled else []
+    if (backend.spec.autoscaling.max_replicas if backend.spec.autoscaling else backend.spec.replicas) > 1:
+        objects.append(meta.disruption_budget(backend, f"{backend.name}-engine", max_unavailable=1))
     cache = backend.spec.cache
     if cache and cache.size is not None:
         spec: Json = {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": cache.size}}}

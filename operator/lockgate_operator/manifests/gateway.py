@@ -107,15 +107,10 @@ def gateway_objects(gateway: Gateway, settings: Settings) -> list[Json]:
         "revisionHistoryLimit": 2,
         "template": _template(gateway, settings),
     }
-    budget = {
-        "maxUnavailable": gateway.spec.max_unavailable,
-        "selector": {"matchLabels": selector},
-        "unhealthyPodEvictionPolicy": "AlwaysAllow",
-    }
     return [
         *_access(gateway),
         *([network.gateway_policy(gateway, settings.network_policy)] if settings.network_policy.enabled else []),
         meta.child(gateway, "apps/v1", "Deployment", name, spec=pods),
         meta.child(gateway, "v1", "Service", gateway.name, metadata={"annotations": service.annotations}, spec=front),
-        meta.child(gateway, "policy/v1", "PodDisruptionBudget", name, spec=budget),
+        meta.disruption_budget(gateway, name, max_unavailable=gateway.spec.max_unavailable),
     ]

@@ -66,5 +66,14 @@ def child(
     }
 
 
+def disruption_budget(owner: Resource, name: str, *, max_unavailable: int | str) -> Json:
+    spec = {
+        "maxUnavailable": max_unavailable,
+        "selector": {"matchLabels": owner_label(owner)},
+        "unhealthyPodEvictionPolicy": "AlwaysAllow",
+    }
+    return child(owner, "policy/v1", "PodDisruptionBudget", name, spec=spec)
+
+
 def pod_url(pod: Json, port: int) -> str:
     return f"http://{pod['status']['podIP']}:{port}"

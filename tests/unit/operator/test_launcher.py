@@ -3,12 +3,14 @@
 import hashlib
 import json
 import os
+import runpy
 import shutil
 import signal
 import sys
 
 import httpx
 import pytest
+from huggingface_hub.utils import filter_repo_objects
 
 from lockgate_operator.launcher.model_files import collect, fingerprint
 from tests.support.processes import ROOT, Process, free_port
@@ -58,6 +60,19 @@ def test_the_engine_and_the_file_server_get_one_commit_and_the_key_is_on_no_comm
             assert files.get("/manifest", headers={"Authorization": "Bearer other"}).status_code == 401
         pod.send(signal.SIGTERM)
         assert pod.wait() == 7
+
+
+def test_the_list_of_shards_is_fetched_first_so_a_half_filled_cache_is_not_taken_for_complete(monkeypatch):
+    files, fetched = ["config.json", "model.safetensors.index.json", "model-00001-of-00002.safetensors"], []
+
+    def snapshot_download(model, revision, allow_patterns):
+        fetched.extend(filter_repo_objects(files, allow_patterns=allow_patterns))
+        return COMMIT
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot_download)
+    monkeypatch.syspath_prepend(LAUNCHER.parent)
+    runpy.run_path(str(LAUNCHER))["download"]("team/model", "main")
+    assert fetched == files[:2]
 
 
 def test_a_tokenizer_that_cannot_be_exported_is_reported(tmp_path):
