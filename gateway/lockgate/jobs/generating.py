@@ -49,6 +49,7 @@ class GenerationJob:
         # There is a second call for candidates whose grammar begins after their reasoning.
         while unfinished := [candidate for candidate in self._candidates if not candidate.finish]:
             call = self._call(unfinished, lease)
+            stream = await lease.replica.transport.generate(call, self._target.backend.limits)
             grammar = next((each.reader.constraint for each in unfinished if each.reader.constraint), None)
             validator = Validator(
                 call,
@@ -56,7 +57,6 @@ class GenerationJob:
                 incremental=lease.replica.info.incremental,
                 blame=grammar.param if grammar else self._plan.prompt_param,
             )
-            stream = await lease.replica.transport.generate(call, self._target.backend.limits)
             try:
                 await self._relay(stream, validator, unfinished, lease, ticket)
             except ReplicaFault as fault:
@@ -152,8 +152,7 @@ class GenerationJob:
             nonlocal last_read
             deltas = validator.check(frames)
             now = time.monotonic()
-            if not last_read:
-                self._first_token(lease, ticket, now)
+            is_first, self.answered, self._replica_answered = not self.answered, True, True
             for delta in deltas:
                 if paced and last_read:
                     replica.pace.observe(now - last_read, len(delta.ids))
@@ -164,7 +163,13 @@ class GenerationJob:
                 pause = bool(validator.dropped)
             else:
                 pause = bool(sink and out and self._deliver(sink, last=False))
-            if sink and last_read:
+            # The client has its token before anything is counted.
+            if is_first:
+                backend.first_token_seconds.observe(now - self._arrived)
+            if not last_read:
+                lease.first_token()
+                ticket.first_token()
+            elif sink:
                 backend.token_gap_seconds.observe(now - last_read)
             last_read = now
             return pause
@@ -172,14 +177,6 @@ class GenerationJob:
         while await stream.feed(take) and validator.open and sink:
             await sink.drain()
         validator.end()
-
-    def _first_token(self, lease: Lease, ticket: Ticket, now: float) -> None:
-        lease.first_token()
-        ticket.first_token()
-        self._replica_answered = True
-        if not self.answered:
-            self._target.backend.first_token_seconds.observe(now - self._arrived)
-            self.answered = True
 
     def _deliver(self, sink: Sink, *, last: bool) -> bool:
         if not self.delivered:

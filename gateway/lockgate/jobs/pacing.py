@@ -23,5 +23,5 @@ def stream_interval(token_seconds: float | None, running: int, *, streamed: bool
     else:
         seconds, most = UNWATCHED_SECONDS, MAX_UNWATCHED
     if token_seconds is None:
-        return 1
+        return 1 if streamed else MAX_WATCHED
     return most if token_seconds * most <= seconds else max(1, int(seconds / token_seconds))
