@@ -85,6 +85,16 @@ def test_a_queued_generations_options_do_not_leak_through_the_clients_one_slot(g
     assert len(sequence.answer(turn, gen_opts={"max_emitted_tools": 1}).calls) == 1
 
 
+def test_a_tool_return_brings_its_own_prefill_and_never_a_queued_generations(client):
+    sequence = asked(client)
+    sequence.send("gen")
+    sequence.send("gen", prefill_text="Later:")
+
+    turn = sequence.answer(sequence.read(), gen_opts={"prefill_text": "Later:"})
+    assert turn.calls and turn.text == ""
+    assert sequence.answer(turn, gen_opts={"prefill_text": "Now:"}).text == "Now:"
+
+
 @pytest.mark.parametrize("ending", ["finish", "engine error", "bad return", "tool timeout", "close", "disconnect"])
 def test_no_entry_is_left_after_any_ending(gateway, new_engine, ending):
     engine = new_engine(GRANITE)

@@ -101,7 +101,7 @@ class Gen(Data):
             for name in given.model_fields_set
             if (value := getattr(given, name)) not in [getattr(source, name) for source in sources]
         }
-        return self.model_copy(update=changes | {"prefill_text": given.prefill_text})
+        return self.model_copy(update={"prefill_text": ""} | changes)
 
 
 class ToolResult(Data):
