@@ -64,6 +64,16 @@ def test_a_client_that_leaves_after_a_large_body_is_noticed(gateway, engine):
     wait_until(lambda: not engine.open_streams)
 
 
+def test_a_client_that_leaves_with_a_second_request_pipelined_ends_quietly(gateway, engine):
+    engine.always(gate=(gate := Gate(after=1)))
+    with connect(gateway) as client:
+        client.sendall(http_request("/v1/completions", {"model": "m", "prompt": "a", "stream": True}) * 2)
+        assert client.recv(1000).startswith(b"HTTP/1.1 200")
+        wait_until(lambda: gate.arrivals)
+    wait_until(lambda: not engine.open_streams)
+    assert len(engine.requests) == 1
+
+
 def test_a_body_past_the_limit_is_refused_by_its_header_or_as_it_comes(gateway, engine):
     gateway.serve(backend(engine), limits={"maxBodyBytes": 10_000})
     with connect(gateway) as client:
@@ -91,11 +101,13 @@ def test_the_bodies_that_are_held_at_once_are_bounded(gateway, engine):
 
 
 def test_slow_senders_and_endless_heads_are_dropped(gateway, engine):
-    gateway.serve(backend(engine), limits={"slowClientSeconds": 0.3})
-    with connect(gateway) as silent, connect(gateway) as in_head, connect(gateway) as in_body:
-        in_head.sendall(b"POST /v1/completions HTTP/1.1\r\nhost")
+    # It connects under the default limit, so that only its body can be late.
+    with connect(gateway) as in_body:
+        gateway.serve(backend(engine), limits={"slowClientSeconds": 0.3})
         in_body.sendall(http_request("/v1/completions", {"model": "m"})[:-3])
-        assert (read_to_end(silent), read_to_end(in_head)) == (b"", b"")
+        with connect(gateway) as silent, connect(gateway) as in_head:
+            in_head.sendall(b"POST /v1/completions HTTP/1.1\r\nhost")
+            assert (read_to_end(silent), read_to_end(in_head)) == (b"", b"")
         assert read_to_end(in_body).startswith(b"HTTP/1.1 408")
     gateway.serve(backend(engine))
     with connect(gateway) as endless, suppress(ConnectionError):
@@ -113,7 +125,7 @@ def test_connections_past_the_limit_get_503(gateway, engine):
 
 def test_a_client_that_stops_reading_holds_back_only_itself_and_is_then_dropped(gateway, new_engine):
     engine = new_engine(context_length=2_000_000)
-    gateway.serve(backend(engine), limits={"slowClientSeconds": 0.5})
+    gateway.serve(entry := backend(engine))
     memory = psutil.Process(gateway.process.pid).memory_info().rss
     # Each chunk repeats all the text so far, so the socket's buffers are soon full.
     body = {"model": "m", "text": "a", "stream": True, "sampling_params": {"max_new_tokens": 1_000_000}}
@@ -121,6 +133,7 @@ def test_a_client_that_stops_reading_holds_back_only_itself_and_is_then_dropped(
         stalled.sendall(http_request("/generate", body))
         wait_until(lambda: engine.open_streams)
         assert gateway.complete().status_code == 200
+        gateway.serve(entry, limits={"slowClientSeconds": 0.5})
         wait_until(lambda: not engine.open_streams, timeout=120)
 
     assert engine.tokens_generated < 1_000_000

@@ -49,7 +49,7 @@ class Outlet:
     def write(self, data: bytes) -> None:
         if self.keep_next:
             self.keep_next, self._kept = False, data
-        else:
+        elif not self.is_closing():  # Of pipelined requests, uvicorn tells only the last that the client has left.
             self._transport.write(self._kept + data)
             self._kept = b""
 
