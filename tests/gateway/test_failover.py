@@ -187,13 +187,13 @@ def test_a_replica_that_leaves_the_table_finishes_its_work_and_gets_no_more(gate
 
 def test_a_broken_model_says_why_and_affects_no_other(gateway, new_engine, tmp_path):
     (tmp_path / "tokenizer.json").write_text("{}")
-    working, away = new_engine(), new_engine()
+    working, away, locked = new_engine(), new_engine(), new_engine(api_key="right")
     away.stop()
     gateway.serve(
         backend(working),
         backend(working, name="garbled", tokenizer=str(tmp_path)),
         backend(away, name="away"),
-        backend(new_engine(api_key="right"), name="locked", engineKey="wrong"),
+        backend(locked, name="locked", engineKey="wrong"),
     )
 
     assert gateway.complete().status_code == 200

@@ -118,8 +118,9 @@ def test_memory_is_limited_on_each_socket_and_on_all(gateway, new_engine):
 
 @pytest.mark.parametrize("limits", [{"slowClientSeconds": 0.1}, {"maxPendingBytes": 100_000}])
 def test_messages_that_never_end_are_limited_in_time_and_in_all(gateway, new_engine, limits):
-    gateway.serve(backend(new_engine()), limits=limits)
+    gateway.serve(entry := backend(new_engine()))
     with Client(gateway) as one, Client(gateway) as other:
+        gateway.serve(entry, limits=limits)
         for client in (one, other):
             client.socket.socket.sendall(b"\x81\xff" + (2**20).to_bytes(8) + bytes(4) + b" " * 80_000)
         wait_until(lambda: one.socket.close_code or other.socket.close_code, interval=0.005)
