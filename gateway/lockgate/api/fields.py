@@ -11,7 +11,6 @@ from lockgate.generation import Constraint
 
 Given = TypeVar("Given")
 
-MAX_MESSAGES = 10_000
 MAX_PROMPTS = 2048
 
 Temperature = Annotated[float, Field(ge=0, le=2)]

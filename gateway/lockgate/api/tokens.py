@@ -13,6 +13,7 @@ from lockgate.generation import Chat, Generation, Tools
 from lockgate.jobs.plan import check_ids
 from lockgate.jobs.workers import by_size
 from lockgate.pipeline import Pipeline
+from lockgate.prompt.chat import MAX_MESSAGES
 from lockgate.tenants import Caller
 
 
@@ -24,9 +25,7 @@ class TokenizeRequest(ApiRequest):
     prompt: str | None = None
     add_special_tokens: bool = True
     """Whether a raw prompt gets the tokenizer's start tokens."""
-    messages: list[ChatMessage] | None = Field(
-        default=None, min_length=1, max_length=fields.MAX_MESSAGES, fail_fast=True
-    )
+    messages: list[ChatMessage] | None = Field(default=None, min_length=1, max_length=MAX_MESSAGES, fail_fast=True)
     tools: list[ChatTool] | None = Field(default=None, fail_fast=True)
     chat_template_kwargs: fields.JsonObject | None = None
     continue_final_message: bool = False

@@ -11,6 +11,7 @@ from lockgate.api.anthropic.tools import MessagesTool, MessagesToolChoice, Toolb
 from lockgate.api.dialect import ApiRequest, Endpoint, Generate, Refusal
 from lockgate.generation import Chat, Constraint, Generation, Sampling
 from lockgate.pipeline import Pipeline
+from lockgate.prompt.chat import MAX_MESSAGES
 from lockgate.tenants import Caller
 
 _STATELESS = Refusal("the gateway stores nothing; send the whole conversation")
@@ -60,7 +61,7 @@ class CountTokensRequest(ApiRequest):
         "thread": _STATELESS,
     }
 
-    messages: list[InputMessage] = Field(min_length=1, max_length=fields.MAX_MESSAGES, fail_fast=True)
+    messages: list[InputMessage] = Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True)
     system: TextBlocks | None = None
     tools: list[MessagesTool] | None = Field(default=None, fail_fast=True)
     tool_choice: MessagesToolChoice | None = None

@@ -11,6 +11,7 @@ from lockgate.api.dialect import Refusal, refuse_unsupported
 from lockgate.api.parsing import explain
 from lockgate.errors import BadRequest
 from lockgate.generation import Constraint, Role, Sampling
+from lockgate.prompt.chat import MAX_MESSAGES
 from lockgate.prompt.tools import MAX_TOOLS
 
 MAX_ID_LENGTH = 256
@@ -111,7 +112,7 @@ class ToolResult(Data):
 
 
 class ToolReturn(Data):
-    results: list[ToolResult] = Field(default=[], max_length=fields.MAX_MESSAGES, fail_fast=True)
+    results: list[ToolResult] = Field(default=[], max_length=MAX_MESSAGES, fail_fast=True)
     gen_opts: Gen = Gen()
 
 

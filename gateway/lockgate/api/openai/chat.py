@@ -14,6 +14,7 @@ from lockgate.api.options import REFUSED_EXTENSIONS
 from lockgate.errors import BadRequest
 from lockgate.generation import Chat, Tools
 from lockgate.pipeline import Pipeline
+from lockgate.prompt.chat import MAX_MESSAGES
 from lockgate.tenants import Caller
 
 
@@ -37,7 +38,7 @@ class ChatRequest(GenerationRequest):
         "separate_reasoning": Refusal("reasoning is always in `reasoning_content`", [True]),
     }
 
-    messages: list[ChatMessage] = Field(min_length=1, max_length=fields.MAX_MESSAGES, fail_fast=True)
+    messages: list[ChatMessage] = Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True)
     max_completion_tokens: fields.Positive | None = None
     """The default, and the most, is the room left in the context window."""
     max_tokens: fields.Positive | None = None

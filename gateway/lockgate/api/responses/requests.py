@@ -11,6 +11,7 @@ from lockgate.api.responses.history import InputItem, read_input
 from lockgate.api.responses.tools import Catalogue, Mode, ResponsesTool, ResponsesToolChoice, read_choice
 from lockgate.generation import Chat, Constraint, Generation, Sampling, Tools
 from lockgate.pipeline import Pipeline
+from lockgate.prompt.chat import MAX_MESSAGES
 from lockgate.tenants import Caller
 
 _STATELESS = "the gateway stores nothing; send the earlier items in `input`"
@@ -79,7 +80,7 @@ class InputTokensRequest(ApiRequest):
         "truncation": Refusal(_SHORTEN, ["disabled"]),
     }
 
-    input: str | Annotated[list[InputItem], Field(min_length=1, max_length=fields.MAX_MESSAGES, fail_fast=True)]
+    input: str | Annotated[list[InputItem], Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True)]
     instructions: str | None = None
     tools: list[ResponsesTool] | None = Field(default=None, fail_fast=True)
     tool_choice: Mode | ResponsesToolChoice | None = None
