@@ -5,7 +5,7 @@ import os
 import pytest
 
 from tests.support.cluster import Cluster
-from tests.support.site import open_site
+from tests.support.site import open_site, until
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -16,6 +16,8 @@ def cluster():
         pytest.skip("run these with: scripts/test cluster")
     cluster = Cluster()
     cluster.install_chart()
+    # kubectl may remember the kinds from before the CRDs. Listing them makes it look again.
+    until(lambda: "modelbackends" in cluster.kubectl("api-resources", "--api-group", "lockgate.dev"))
     return cluster
 
 

@@ -68,6 +68,7 @@ def adapter_files() -> dict[str, bytes]:
     }
 
 
+@pytest.mark.filterwarnings("ignore:deprecated")  # the SDK says this of every completions call
 def test_the_openai_sdk_wakes_a_real_engine_and_gets_its_answers(served):
     served.apply(real("smol", autoscaling={"minReplicas": 0, "maxReplicas": 1}))
     served.wait("smol", "ScaledToZero")

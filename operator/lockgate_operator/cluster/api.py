@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from typing import Any, NamedTuple, Self
 
 from kubernetes.aio import client, config
@@ -64,8 +65,12 @@ class ApiError(Exception):
 
     @property
     def is_rejection(self) -> bool:
-        """Whether the object is at fault. Server-side apply answers 500 to a field that it does not know."""
-        return self.status in (400, 403, 413, 422) or "failed to create typed patch" in str(self)
+        """Whether the object is at fault, so that sending it again is of no use."""
+        if self.status == 403:
+            # Admission refuses objects with 403, but a starting API server also denies rights that it has yet to load.
+            return re.search(r"cannot \w+ resource", str(self)) is None
+        # Server-side apply answers 500 to a field that it does not know.
+        return self.status in (400, 413, 422) or "failed to create typed patch" in str(self)
 
 
 async def connect() -> client.ApiClient:
