@@ -21,6 +21,15 @@ def uninstall():
     run("helm", "uninstall", RELEASE, "--namespace", SYSTEM_NAMESPACE, "--wait")
 
 
+def served_kinds(cluster) -> list[str]:
+    return cluster.kubectl("api-resources", "--api-group", "lockgate.dev", "--output", "name").split()
+
+
+def delete_crds(cluster):
+    cluster.kubectl("delete", "--filename", ROOT / "crds")
+    until(lambda: not served_kinds(cluster))
+
+
 def engine_containers(site) -> list[str]:
     return [pod["status"]["containerStatuses"][0]["containerID"] for pod in site.all("Pod", "lockgate.dev/backend")]
 
@@ -49,10 +58,10 @@ def test_upgrading_restarts_no_engine_and_uninstalling_deletes_nothing(reinstall
 
 def test_the_crds_and_the_command_work_without_the_chart(reinstalled, cluster, site):
     uninstall()
-    cluster.kubectl("delete", "--filename", ROOT / "crds")
+    delete_crds(cluster)
     cluster.kubectl("apply", "--filename", ROOT / "crds")
     try:
-        cluster.kubectl("wait", "--filename", ROOT / "crds", "--for", "condition=Established")
+        until(lambda: len(served_kinds(cluster)) == 2)
         port = free_port()
         with Process(BIN / "lockgate-operator", f"--health-port={port}") as operator:
             operator.wait_for_http(f"http://127.0.0.1:{port}/healthz")
@@ -62,7 +71,7 @@ def test_the_crds_and_the_command_work_without_the_chart(reinstalled, cluster, s
             assert operator.wait() == 0
         assert "Applied" in [json.loads(line)["message"] for line in operator.output.splitlines()]
     finally:
-        cluster.kubectl("delete", "--filename", ROOT / "crds")
+        delete_crds(cluster)
 
 
 def test_the_chart_lints_and_its_monitors_find_the_pods_ports(tmp_path):
@@ -88,7 +97,7 @@ def test_the_chart_lints_and_its_monitors_find_the_pods_ports(tmp_path):
 
 def test_a_first_install_for_one_namespace_makes_the_models_of_its_values(reinstalled, cluster, site):
     uninstall()
-    cluster.kubectl("delete", "--filename", ROOT / "crds")
+    delete_crds(cluster)
 
     def install(weight: int):
         model = {"namespace": site.namespace, "spec": {"model": "Qwen/Qwen3-8B", "replicas": 0, "weight": weight}}

@@ -17,6 +17,32 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
+{{- define "lockgate.pod" -}}
+serviceAccountName: {{ include "lockgate.name" . }}
+enableServiceLinks: false
+{{- range $field := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
+{{- with get $.Values.operator $field }}
+{{ $field }}: {{ toJson . }}
+{{- end }}
+{{- end }}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
+{{- define "lockgate.container" -}}
+image: {{ include "lockgate.image" . | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+resources: {{ toJson .Values.operator.resources }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+terminationMessagePolicy: FallbackToLogsOnError
+{{- end }}
+
 {{- define "lockgate.settings" -}}
 namespaces: {{ toJson .Values.namespaces }}
 allowPrivilegedPodTemplates: {{ .Values.allowPrivilegedPodTemplates }}

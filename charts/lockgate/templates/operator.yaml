@@ -26,22 +26,10 @@ spec:
         lockgate.dev/settings: {{ include "lockgate.settings" . | sha256sum | quote }}
         {{- with .Values.operator.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
-      serviceAccountName: {{ include "lockgate.name" . }}
-      enableServiceLinks: false
-      {{- range $field := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
-      {{- with get $.Values.operator $field }}
-      {{ $field }}: {{ toJson . }}
-      {{- end }}
-      {{- end }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+      {{- include "lockgate.pod" . | nindent 6 }}
       containers:
         - name: operator
-          image: {{ include "lockgate.image" . | quote }}
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          {{- include "lockgate.container" . | nindent 10 }}
           command: [lockgate-operator]
           args:
             - --settings=/etc/lockgate/settings.yaml
@@ -65,12 +53,6 @@ spec:
             httpGet: {path: /healthz, port: health}
             periodSeconds: 20
             timeoutSeconds: 10
-          resources: {{ toJson .Values.operator.resources }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-          terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: settings, mountPath: /etc/lockgate, readOnly: true}
       volumes:
