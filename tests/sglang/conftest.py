@@ -13,7 +13,7 @@ from tests.support.models import EMBEDDER, GRANITE, SMOL
 from tests.support.processes import ROOT, STATE, Process, free_port, run
 
 SGLANG = ROOT / "scripts/sglang"
-WHOLE_INPUTS = ["--disable-radix-cache", "--chunked-prefill-size", "-1"]
+WHOLE_INPUTS = ["--disable-radix-cache", "--chunked-prefill-size", "-1", "--max-prefill-tokens", "4096"]
 
 
 @dataclass

@@ -36,6 +36,7 @@ def _cpu_defaults(spec: BackendSpec) -> list[str]:
         "--sleep-on-idle",
         # Left alone, SGLang sizes its cache from the memory of the whole node.
         f"--max-total-tokens={max(spec.context_length or 0, 16384)}",
+        "--mem-fraction-static=0.95",
     ]
     return flags + (["--lora-backend=torch_native"] if spec.lora else [])
 
@@ -46,6 +47,9 @@ def engine_flags(backend: ModelBackend) -> list[str]:
     flags = [f"--model-path={_literal(spec.model)}"]
     if spec.gpus == 0:
         flags += _cpu_defaults(spec)
+    if spec.task == "embed":
+        # With no chunked prefill, SGLang sets aside 1.5 MB for each of these: by default, all of a 24 GB GPU.
+        flags.append("--max-prefill-tokens=4096")
     flags += [_literal(arg) for arg in spec.args]
     flags += [
         f"--served-model-name={backend.name}",
