@@ -102,8 +102,9 @@ def _container_problem(pod: str, status: Json, *, proven: bool) -> Problem | Non
             f"The image {status['image']} cannot be pulled. Check spec.image and spec.imagePullSecrets.",
         )
     if reason in ("CreateContainerConfigError", "CreateContainerError"):
-        kind = "SecretMissing" if "secret" in message.lower() else "ContainerNotCreated"
-        return Problem(kind, f"Pod {pod} cannot start: {message}.")
+        if "secret" in message.lower():
+            return Problem("SecretMissing", f"Pod {pod} cannot start: {message}. Create it in this namespace.")
+        return Problem("ContainerNotCreated", f"Pod {pod} cannot start: {message}.")
     end = status["state"].get("terminated") or status.get("lastState", {}).get("terminated")
     # One crash of a pod that has served is an accident, and it is already starting again.
     if end and not status["ready"] and (reason == "CrashLoopBackOff" or not proven):

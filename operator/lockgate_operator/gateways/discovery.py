@@ -20,14 +20,14 @@ def _waiting(backend: ModelBackend) -> tuple[float, str | None]:
     spec, ready = backend.spec, backend.status.condition("Ready")
     patience = DEFAULT_HOLD_SECONDS if spec.hold_seconds is None else spec.hold_seconds
     if spec.replicas == 0:
-        return spec.hold_seconds or 0, "it is scaled to zero"
+        return spec.hold_seconds or 0, "It is scaled to zero."
     if ready is None or ready.status == "True" or ready.reason in (*COMING_UP, "ScaledToZero"):
         return patience, None
     # A model that has run before, or that wakes on demand, gets its room when a pod stops or a node is added.
     may_get_room = ready.reason in NO_ROOM and bool(backend.status.stable_revision or spec.autoscaling)
     return (
         patience if may_get_room else min(patience, HOPELESS_HOLD_SECONDS)
-    ), f"its engine is not ready ({ready.reason})"
+    ), f"Its engine is not ready ({ready.reason})."
 
 
 def _replica_route(backend: ModelBackend, replica: Replica, older: Revision | None) -> ReplicaRoute:
