@@ -108,7 +108,7 @@ async def test_at_ten_times_capacity_a_heavy_key_does_not_starve_a_light_one(new
 async def test_a_huge_prompt_is_prepared_while_other_streams_flow(new_engine, megabytes):
     engine = new_engine(context_length=131_072)
     engine.always(pace=0.005)
-    words = " ".join(f"word{number}" for number in range(megabytes * MB // 12))
+    words = " ".join(f"word{number}" for number in range(megabytes * MB // 9))[: megabytes * MB]
     body = json.dumps({"model": "m", "messages": [{"role": "user", "content": words}]}).encode()
     arrivals = []
 

@@ -9,6 +9,7 @@ import msgspec
 from google.protobuf.message import DecodeError
 from grpc import ChannelConnectivity, StatusCode, aio
 
+from lockgate.engine.aborts import Aborts
 from lockgate.engine.grpc_messages import MESSAGES, SERVICE, generate_request, read_item
 from lockgate.engine.inbox import Inbox
 from lockgate.engine.info import PROMPT_MARGIN, read_info
@@ -83,7 +84,7 @@ class GrpcTransport:
         self.streams: set[GrpcStream] = set()
         self._channel = aio.insecure_channel(f"dns:///{address}", _CHANNEL_OPTIONS)
         self._generate: aio.UnaryStreamMultiCallable[bytes, bytes] = self._channel.unary_stream(SERVICE + "Generate")
-        self._aborts: set[asyncio.Task[None]] = set()
+        self._aborts = Aborts()
 
     async def describe(self) -> EngineInfo:
         server, model = await self._ask("GetServerInfo", "ServerInfo"), await self._ask("GetModelInfo", "ModelInfo")
@@ -115,21 +116,15 @@ class GrpcTransport:
         raise ReplicaFault("wrong_task", "SGLang makes no embeddings over gRPC.")
 
     def abort(self, rid: str) -> None:
-        task = asyncio.create_task(self._abort(rid))
-        self._aborts.add(task)
-        task.add_done_callback(self._aborts.discard)
+        self._aborts.send(self._ask("Abort", "Empty", MESSAGES["Abort"](rid=rid).SerializeToString()))
 
     def interrupt(self) -> None:
         for stream in self.streams:
             stream.inbox.fail(EngineSilent("engine_stalled", "The engine stopped answering."))
 
     async def close(self) -> None:
-        await asyncio.gather(*self._aborts)
+        await self._aborts.finish()
         await self._channel.close(None)
-
-    async def _abort(self, rid: str) -> None:
-        with suppress(ReplicaFault):
-            await self._ask("Abort", "Empty", MESSAGES["Abort"](rid=rid).SerializeToString())
 
     async def _connect(self, seconds: float) -> None:
         """Apart from the call, so that a request that never arrived is told from one that an engine died under."""

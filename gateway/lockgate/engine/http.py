@@ -2,11 +2,11 @@
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import msgspec
 
+from lockgate.engine.aborts import Aborts
 from lockgate.engine.connections import Connection, Pool
 from lockgate.engine.inbox import Inbox
 from lockgate.engine.info import read_info
@@ -104,7 +104,7 @@ class HttpTransport:
         self.can_abort = True
         """An engine with an admin key lets only its holder abort. There, each candidate has a connection to close."""
         self._pool = Pool(url, key)
-        self._aborts: set[asyncio.Task[None]] = set()
+        self._aborts = Aborts()
 
     @property
     def last_heard(self) -> float:
@@ -158,21 +158,14 @@ class HttpTransport:
         return frames
 
     def abort(self, rid: str) -> None:
-        # A task of its own: the request that asks for it is often being cancelled.
-        task = asyncio.create_task(self._abort(rid))
-        self._aborts.add(task)
-        task.add_done_callback(self._aborts.discard)
+        self._aborts.send(self._control(b"POST /abort_request", _encode({"rid": rid})))
 
     def interrupt(self) -> None:
         self._pool.interrupt()
 
     async def close(self) -> None:
-        await asyncio.gather(*self._aborts)
+        await self._aborts.finish()
         self._pool.interrupt()
-
-    async def _abort(self, rid: str) -> None:
-        with suppress(ReplicaFault):
-            await self._control(b"POST /abort_request", _encode({"rid": rid}))
 
     async def _document(self, line: bytes) -> bytes:
         status, body = await self._control(line)
