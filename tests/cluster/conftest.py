@@ -41,7 +41,20 @@ def served(_site_with_gateway):
     site = _site_with_gateway
     yield site
     site.api.delete(site.path("ModelBackend"))
-    site.api.delete(site.path("Pod"), params={"labelSelector": "lockgate.dev/backend", "gracePeriodSeconds": 1})
+    engines = {"labelSelector": "lockgate.dev/backend"}
+    owners = [
+        site.path("Deployment"),
+        site.path("StatefulSet"),
+        site.path("Deployment").replace("deployments", "replicasets"),
+    ]
+
+    def engines_are_gone():
+        # An owner that outlived its pods would make new ones, which the next test would find.
+        left = [site.api.delete(path, params=engines).json()["items"] for path in owners]
+        site.api.delete(site.path("Pod"), params=engines | {"gracePeriodSeconds": 1})
+        return not any(left) and not site.pods(engines["labelSelector"])
+
+    until(engines_are_gone)
 
 
 @pytest.fixture
