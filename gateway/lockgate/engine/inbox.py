@@ -23,7 +23,7 @@ class Inbox(Generic[Item]):
         self._error: Exception | None = None
         self._wants_pause = False
         self._waiter: asyncio.Future[None] | None = None
-        self._patience = first_seconds
+        self._first_seconds = first_seconds
         self._stall_seconds = stall_seconds
         self._heard = False
         self._waiting_since = self._loop.time()
@@ -82,7 +82,7 @@ class Inbox(Generic[Item]):
         self._take = self._error = self._fault = None
 
     def _give(self, take: Callable[[list[Item]], bool], items: list[Item]) -> bool:
-        self._heard, self._patience, self._waiting_since = True, self._stall_seconds, self._loop.time()
+        self._heard, self._waiting_since = True, self._loop.time()
         return take(items)
 
     def _wake(self) -> None:
@@ -91,7 +91,8 @@ class Inbox(Generic[Item]):
             waiter.set_result(None)
 
     def _check_silence(self) -> None:
-        left = self._patience - (self._loop.time() - self._waiting_since if self._waiter else 0)
+        patience = self._stall_seconds if self._heard else self._first_seconds
+        left = patience - (self._loop.time() - self._waiting_since if self._waiter else 0)
         if left > 0:
             self._timer = self._loop.call_later(min(max(left, 0.005), self._stall_seconds), self._check_silence)
         elif self._heard:

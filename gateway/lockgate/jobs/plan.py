@@ -47,12 +47,11 @@ def plan_generation(generation: Generation, revision: Revision) -> Plan:
                     check_ids(prompt, model.vocab_size, param)
     _check_options(generation, model.vocab_size)
     prepared = prepare(generation, model, revision.max_prompt)
-    if prepared.plan.constraint:
-        refuse_dead_ends(prepared.plan.constraint)
+    if grammar := prepared.plan.constraint:
+        refuse_dead_ends(grammar)
     if model.outgrows_vocabulary:
         for ids in prepared.prompts:
             check_ids(ids, model.vocab_size, param)
-    grammar = prepared.plan.constraint
     # With the end token forbidden, a finished grammar would leave the engine nothing to draw.
     if grammar and sampling.min_tokens:
         message = "`min_tokens` cannot be combined with a grammar, a forced tool call or a strict tool."

@@ -12,7 +12,8 @@ import httpx
 import pytest
 from huggingface_hub.utils import filter_repo_objects
 
-from lockgate_operator.launcher.model_files import collect, fingerprint
+from lockgate.prompt.model import MODEL_FILES
+from lockgate_operator.launcher.model_files import SERVED, collect, fingerprint
 from tests.support.processes import ROOT, Process, free_port
 from tests.support.waiting import wait_until
 
@@ -90,3 +91,8 @@ def test_a_folder_s_fingerprint_is_the_same_for_a_copy_and_differs_for_other_wei
     weights[changed] = b"\1" * len(weights[changed])
     (tmp_path / "b/model.safetensors").write_bytes(weights)
     assert fingerprint(tmp_path / "a") != fingerprint(tmp_path / "b")
+
+
+def test_the_launcher_serves_every_file_that_a_gateway_reads():
+    """It runs in SGLang's image, where it cannot import the gateway's list."""
+    assert set(SERVED) == set(MODEL_FILES)

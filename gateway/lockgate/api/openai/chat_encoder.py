@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from lockgate.api.dialect import to_json
-from lockgate.api.openai.wire import ChoiceEncoder
+from lockgate.api.openai.wire import ChoiceEncoder, spelling
 from lockgate.events import (
     CallArguments,
     CallEnd,
@@ -119,7 +119,7 @@ def token_entry(token: TokenLogprob) -> dict[str, object]:
 
 def _bare_entry(token: TokenLogprob) -> dict[str, object]:
     return {
-        "token": token.piece.decode(errors="backslashreplace"),
+        "token": spelling(token),
         "logprob": token.logprob,
         "bytes": list(token.piece),
     }

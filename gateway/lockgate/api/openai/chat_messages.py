@@ -67,9 +67,8 @@ def read_message(message: ChatMessage, index: int) -> Message:
     role, content = message["role"], message.get("content")
     if isinstance(content, str) and len(message) == 2:
         return Message(role, content)
-    if content is None and role != "assistant":
-        param = f"messages[{index}].content"
-        raise BadRequest("missing_required_parameter", f"`{param}` is required.", param=param)
+    if role != "assistant":
+        fields.required(content, f"messages[{index}]", "content")
     calls = [
         PastCall(call.get("id") or "", call["function"]["name"], call["function"].get("arguments") or "")
         for call in message.get("tool_calls") or ()
@@ -90,13 +89,10 @@ def read_tool(tool: ChatTool) -> Tool:
 
 
 def read_choice(choice: ToolChoice) -> tuple[Literal["auto", "required"], list[str]]:
-    if choice["type"] == "function" and "function" in choice:
-        return "required", [choice["function"]["name"]]
-    if choice["type"] == "allowed_tools" and "allowed_tools" in choice:
-        allowed = choice["allowed_tools"]
-        return allowed["mode"], [tool["function"]["name"] for tool in allowed["tools"]]
-    param = f"tool_choice.{choice['type']}"
-    raise BadRequest("missing_required_parameter", f"`{param}` is required.", param=param)
+    if choice["type"] == "function":
+        return "required", [fields.required(choice.get("function"), "tool_choice", "function")["name"]]
+    allowed = fields.required(choice.get("allowed_tools"), "tool_choice", "allowed_tools")
+    return allowed["mode"], [tool["function"]["name"] for tool in allowed["tools"]]
 
 
 def _join_parts(parts: Sequence[ContentPart], index: int) -> str:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from lockgate.api import fields
 from lockgate.api.dialect import Endpoint, Generate
 from lockgate.api.openai.options import GenerationRequest
-from lockgate.api.openai.wire import ChoiceEncoder, error_body
+from lockgate.api.openai.wire import ChoiceEncoder, error_body, spelling
 from lockgate.api.options import REFUSED_EXTENSIONS
 from lockgate.errors import BadRequest
 from lockgate.events import Echo, Event, Outcome, Text, TokenLogprob, Tokens, Usage
@@ -85,7 +85,7 @@ class CompletionEncoder(ChoiceEncoder):
                 # The tokenizer may have put a start token or a space before the client's text.
                 offset = min(0, len(event.text) - sum(_width(token) for token in event.logprobs))
             for token in event.logprobs:
-                table["tokens"].append(_spelling(token))
+                table["tokens"].append(spelling(token))
                 table["token_logprobs"].append(token.logprob)
                 table["top_logprobs"].append(None if token.logprob is None else _top(token))
                 table["text_offset"].append(max(0, offset))
@@ -103,11 +103,7 @@ def by_candidate(events: Sequence[Event]) -> dict[int, list[Event]]:
 
 def _top(token: TokenLogprob) -> dict[str, float | None]:
     # As at OpenAI, the token itself is always among them.
-    return {_spelling(other): other.logprob for other in (*token.alternatives, token)}
-
-
-def _spelling(token: TokenLogprob) -> str:
-    return token.piece.decode(errors="backslashreplace")
+    return {spelling(other): other.logprob for other in (*token.alternatives, token)}
 
 
 def _width(token: TokenLogprob) -> int:

@@ -31,11 +31,9 @@ class ResponseFormat(BaseModel):
             case "json_object":
                 return fields.schema_constraint({"type": "object"}, "response_format")
             case "json_schema":
-                if not self.json_schema or self.json_schema.definition is None:
-                    param = "response_format.json_schema.schema"
-                    raise BadRequest("missing_required_parameter", f"`{param}` is required.", param=param)
-                strict = bool(self.json_schema.strict)
-                return fields.schema_constraint(self.json_schema.definition, "response_format", strict=strict)
+                given = self.json_schema or JsonSchema()
+                schema = fields.required(given.definition, "response_format.json_schema", "schema")
+                return fields.schema_constraint(schema, "response_format", strict=bool(given.strict))
 
 
 class GenerationRequest(SamplingOptions, ApiRequest):

@@ -4,7 +4,7 @@ import time
 
 from lockgate.api.dialect import new_id, to_json
 from lockgate.errors import GatewayError
-from lockgate.events import Usage
+from lockgate.events import TokenLogprob, Usage
 
 DONE = b"data: [DONE]\n\n"
 
@@ -24,6 +24,10 @@ def usage_body(usage: Usage) -> dict[str, object]:
         "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
         "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
     }
+
+
+def spelling(token: TokenLogprob) -> str:
+    return token.piece.decode(errors="backslashreplace")
 
 
 class DataStream:
