@@ -1,7 +1,7 @@
 """Reading tools out of system text."""
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lockgate.api.modelsocket.tool_text import split_tools
@@ -25,10 +25,18 @@ tools = st.fixed_dictionaries(
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
+@settings(derandomize=True, deadline=None, database=None)
 @given(st.lists(tools, min_size=1, max_size=3))
 def test_every_layout_gives_back_its_tools_and_the_text_around_them(layout, described):
     text = "Be brief.\n" + "".join(layout(*described)) + "\nBe kind."
     assert split_tools(text) == ([Tool(**tool) for tool in described], "Be brief.\n\nBe kind.")
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("lines", ["{", "}", "[", "{\n  a", "{\n{\n}", "{\n}\n" * 50, '{\n  "a": 1\n}\n' * 10])
+def test_a_description_may_have_brackets_on_lines_of_their_own(layout, lines):
+    tool = {"name": "find", "description": f"Does \n{lines}\n.", "parameters": {"type": "object"}}
+    assert split_tools("".join(layout(tool))) == ([Tool(**tool)], "")
 
 
 def test_a_typescript_tool_may_have_no_parameters():

@@ -24,8 +24,11 @@ _FIRST_LINE = re.compile(
     re.MULTILINE,
 )
 _GO_CLOSING_LINE = "To use a tool, respond with a tool call in the appropriate format."
-# A description may quote JSON of its own, so a few blocks after each first line are tried.
-_BLOCKS_TRIED = 8
+# Every line between a block's brackets is indented, so a stray bracket in a description begins no block.
+_OBJECT_BLOCK = re.compile(r"\n\{\n(?:[ \t].*\n)++\}")
+_ARRAY_BLOCK = re.compile(r"\n\[\n(?:[ \t].*\n)++\]")
+# A description may quote JSON of its own, so several blocks after each first line are tried.
+_BLOCKS_TRIED = 32
 
 
 class _Definition(msgspec.Struct):
@@ -59,20 +62,14 @@ def split_tools(text: str) -> tuple[list[Tool], str]:
 
 def _read_section(first_line: re.Match[str], section: str) -> tuple[list[Tool], str] | None:
     """The tools that follow one first line, and the text after them. None if the text only looks like a layout."""
-    opener, closer = ("\n{\n", "\n}") if first_line["typescript"] or first_line["rust"] else ("\n[\n", "\n]")
-    end = 0
-    for _ in range(_BLOCKS_TRIED):
-        start = section.find(opener, end)
-        close = section.find(closer, start)
-        if start < 0 or close < 0:
-            return None
-        end = close + len(closer)
+    shape = _OBJECT_BLOCK if first_line["typescript"] or first_line["rust"] else _ARRAY_BLOCK
+    for block in islice(shape.finditer(section), _BLOCKS_TRIED):
         try:
-            tools = _read_block(first_line, description=section[:start].strip(), block=section[start:end])
+            tools = _read_block(first_line, description=section[: block.start()].strip(), block=block[0])
         except (ValueError, RecursionError):
             continue
         if tools:
-            return tools, section[end:]
+            return tools, section[block.end() :]
     return None
 
 
