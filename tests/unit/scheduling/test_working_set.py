@@ -1,5 +1,6 @@
 """Conversations that fit keep their room between turns, and the others are let in before their wait is over."""
 
+import asyncio
 import random
 from itertools import pairwise
 
@@ -11,8 +12,8 @@ from lockgate.conversations.turns import Began, Displaced, Ended, Returned, tip_
 from lockgate.conversations.working_set import WorkingSet
 from lockgate.replicas.prefix_index import prefix_keys
 from lockgate.tenants import Tenant
-from tests.support.agent_simulation import Agents, simulate
 from tests.support.replicas import replicas, text
+from tests.support.simulation.agents import Agents, simulate
 
 
 def seconds_to_keep(rest_of, refill_seconds=18):
@@ -84,8 +85,8 @@ def test_no_room_stays_counted_whatever_moments_are_lost_or_repeated(seed):
 def test_agents_that_outgrow_the_cache_get_twice_the_turns_and_none_starves():
     agents = Agents(count=24)
     collapsed, kept = simulate([agents], policy="least-load"), simulate([agents])
-    assert kept.turns > 2 * collapsed.turns
-    assert (kept.refused, len(kept.turns_by_agent)) == (0, 24) and kept.longest_wait <= 60
+    assert kept.turns_a_second > 2 * collapsed.turns_a_second
+    assert kept.refused == 0 and kept.least_share > 0 and kept.longest_wait <= 60
 
 
 def test_agents_that_fit_do_not_wait():
@@ -93,8 +94,15 @@ def test_agents_that_fit_do_not_wait():
 
 
 def test_a_gateway_that_forgets_its_working_set_refuses_nobody():
-    result = simulate([Agents(count=24)], forgets_at=200)
-    assert (result.refused, len(result.turns_by_agent)) == (0, 24)
+    async def forget(fleet):
+        await asyncio.sleep(200)
+        (gateway,) = fleet.gateways
+        gateway.queue.door.working_set = WorkingSet()
+        gateway.queue.set_replicas(gateway.replicas)
+        await asyncio.Event().wait()
+
+    result = simulate([Agents(count=24)], beside=forget)
+    assert result.refused == 0 and result.least_share > 0
 
 
 @pytest.mark.parametrize(
