@@ -20,28 +20,34 @@ from lockgate.tenants import ANONYMOUS
 MODEL = object()
 
 
-def replicas(count, *, cache_tokens=1_000_000, capacity=1000, age=3600, embeds=False, ranks=1, prefix="r"):
+def replicas(count, *, cache_tokens=1_000_000, capacity=1000, age=3600, embeds=False, ranks_each=1, prefix="r"):
     made = [Replica(f"{prefix}{number}", transport=None) for number in range(count)]
     for replica in made:
-        info = SimpleNamespace(cache_tokens=cache_tokens, embeds=embeds, ranks=ranks)
-        replica.capacity = capacity
+        info = SimpleNamespace(cache_tokens=cache_tokens, max_running=capacity, embeds=embeds, ranks=ranks_each)
         replica.mark_ready(Contents(info, MODEL, "weights"))
-        replica.ready_since = time.monotonic() - age
+        replica.limit_candidates(None)
+        for each in (replica, *replica.ranks):
+            each.ready_since = time.monotonic() - age
     return made
 
 
-def load_from_peer(replica, candidates, prefill_tokens):
-    replica.load.set_peer("peer", Share(candidates, prefill_tokens))
+def ranks(count, **options):
+    """The ranks of this many replicas."""
+    return [rank for replica in replicas(count, **options) for rank in replica.ranks]
+
+
+def load_from_peer(rank, candidates, prefill_tokens):
+    rank.load.set_peer("peer", Share(candidates, prefill_tokens))
 
 
 def running(fleet):
-    return [replica.load.own.candidates for replica in fleet]
+    return [rank.load.own.candidates for rank in fleet]
 
 
 def queue_for(fleet, policy="cache-aware", **limits):
     queue = Queue("m", HintFeed(), TrafficGauge(Notifier()))
     queue.configure(policy, Limits(**limits))
-    queue.set_replicas(fleet)
+    queue.set_ranks(fleet)
     return queue
 
 

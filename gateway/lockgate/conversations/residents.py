@@ -1,4 +1,4 @@
-"""The conversations that one replica's cache is meant to hold."""
+"""The conversations that one rank's cache is meant to hold."""
 
 import math
 from collections import Counter
@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from lockgate.replicas.blocks import SharedBlocks
 from lockgate.replicas.prefix_index import tokens_in
-from lockgate.replicas.replica import Replica
+from lockgate.replicas.rank import Rank
 
 
 @dataclass(eq=False, slots=True)
 class Resident:
-    """A conversation that has room on a replica, while a turn of it runs and while it rests."""
+    """A conversation that has room on a rank, while a turn of it runs and while it rests."""
 
     home: "Residents"
     prefix_keys: Sequence[int]
@@ -28,10 +28,10 @@ class Resident:
 
 
 class Residents:
-    """One replica's residents, and the memory that they take."""
+    """One rank's residents, and the memory that they take."""
 
-    def __init__(self, replica: Replica) -> None:
-        self.replica = replica
+    def __init__(self, rank: Rank) -> None:
+        self.rank = rank
         self.resting: dict[Resident, None] = {}
         """Those that have rested longest come first."""
         self._blocks = SharedBlocks()
@@ -41,7 +41,7 @@ class Residents:
     @property
     def used_tokens(self) -> int:
         """The residents' memory, and that of the other requests that run beside them."""
-        return self._tokens + max(0, self.replica.load.total.cache_tokens - self._running_tokens)
+        return self._tokens + max(0, self.rank.load.total.cache_tokens - self._running_tokens)
 
     def covered_tokens(self, prefix_keys: Sequence[int]) -> int:
         return self._blocks.covered_tokens(prefix_keys)

@@ -16,9 +16,9 @@ class Returned(Struct, frozen=True, array_like=True, tag="returned"):
 
 
 class Began(Struct, frozen=True, array_like=True, tag="began"):
-    """A turn has been given a place on a replica."""
+    """A turn has been given a place on a rank."""
 
-    replica: str
+    rank: str
     prefix_keys: Sequence[int]
     tokens: int
     """The memory that its prompt and its answer will take."""

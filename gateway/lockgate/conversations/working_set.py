@@ -16,7 +16,7 @@ from typing import NamedTuple
 from lockgate.conversations.residents import Resident, Residents
 from lockgate.conversations.rests import HORIZON_SECONDS, Rests
 from lockgate.conversations.turns import Began, Displaced, Ended, Moment, Returned, tip_of
-from lockgate.replicas.replica import Replica
+from lockgate.replicas.rank import Rank
 
 # A newcomer may fill a cache this far, and the residents' growth this far.
 NEWCOMER_CACHE = 0.93
@@ -58,12 +58,12 @@ class WorkingSet:
         """Whether any key's conversations return soon enough to be worth keeping."""
         return bool(self._keep_seconds)
 
-    def set_replicas(self, ready: Sequence[Replica]) -> None:
+    def set_ranks(self, ready: Sequence[Rank]) -> None:
         before = self._homes
         self._homes = {}
-        for replica in ready:
-            known = before.get(replica.name)
-            self._homes[replica.name] = known if known and known.replica is replica else Residents(replica)
+        for rank in ready:
+            known = before.get(rank.name)
+            self._homes[rank.name] = known if known and known.rank is rank else Residents(rank)
         homes = set(self._homes.values())
         for tip in [tip for tip, resident in self._residents.items() if resident.home not in homes]:
             self._remove(tip)
@@ -78,28 +78,28 @@ class WorkingSet:
         """The tip of the turn that a prompt continues, if any."""
         return next(filter(self._endings.__contains__, prefix_keys), None)
 
-    def home_of(self, tip: int | None) -> Replica | None:
+    def home_of(self, tip: int | None) -> Rank | None:
         """Where the conversation with this tip has room, if it has."""
         resident = None if tip is None else self._residents.get(tip)
-        return resident.home.replica if resident else None
+        return resident.home.rank if resident else None
 
-    def new_tokens(self, prefix_keys: Sequence[int], tokens: int, replica: Replica) -> int:
-        """How much of a turn's memory no resident of this replica has already."""
-        return tokens - self._homes[replica.name].covered_tokens(prefix_keys)
+    def new_tokens(self, prefix_keys: Sequence[int], tokens: int, rank: Rank) -> int:
+        """How much of a turn's memory no resident of this rank has already."""
+        return tokens - self._homes[rank.name].covered_tokens(prefix_keys)
 
-    def fits(self, prefix_keys: Sequence[int], tokens: int, replica: Replica) -> bool:
-        """Whether a newcomer fits on the replica without taking any resident's room."""
-        used = self.used_tokens(replica)
-        needed = self.new_tokens(prefix_keys, tokens, replica)
-        return not used or used + needed <= NEWCOMER_CACHE * replica.contents.info.cache_tokens
+    def fits(self, prefix_keys: Sequence[int], tokens: int, rank: Rank) -> bool:
+        """Whether a newcomer fits on the rank without taking any resident's room."""
+        used = self.used_tokens(rank)
+        needed = self.new_tokens(prefix_keys, tokens, rank)
+        return not used or used + needed <= NEWCOMER_CACHE * rank.contents.info.cache_tokens
 
-    def next_to_lose_room(self, replica: Replica) -> int | None:
-        """The tip of the resting resident that should make way on this replica, if there is one."""
-        loser = self._homes[replica.name].next_to_lose_room(self._by_tenant)
+    def next_to_lose_room(self, rank: Rank) -> int | None:
+        """The tip of the resting resident that should make way on this rank, if there is one."""
+        loser = self._homes[rank.name].next_to_lose_room(self._by_tenant)
         return tip_of(loser.prefix_keys) if loser else None
 
-    def used_tokens(self, replica: Replica) -> int:
-        return self._homes[replica.name].used_tokens
+    def used_tokens(self, rank: Rank) -> int:
+        return self._homes[rank.name].used_tokens
 
     def is_owed_room(self, tenant: str, priority: int) -> bool:
         """Whether a lower priority, or a key with more than its share, has a resident whose room this key may take."""
@@ -150,14 +150,14 @@ class WorkingSet:
         for replaced in (began.earlier_tip, tip):
             if replaced is not None and replaced in self._residents:
                 self._remove(replaced)
-        home = self._homes.get(began.replica)
+        home = self._homes.get(began.rank)
         if home is None:
             return
         resident = Resident(home, began.prefix_keys, began.tokens, began.tenant, began.priority, gateway)
         home.add(resident)
         self._residents[tip] = resident
         self._by_tenant[began.tenant] += 1
-        limit = RESIDENT_CACHE * home.replica.contents.info.cache_tokens
+        limit = RESIDENT_CACHE * home.rank.contents.info.cache_tokens
         while home.used_tokens > limit:
             loser = home.next_to_lose_room(self._by_tenant)
             if loser is None:
@@ -191,16 +191,16 @@ class WorkingSet:
                 self._rests[ending.tenant].add_end()
             else:
                 resting_for[ending.tenant].append(now - ending.moment)
-        refill = max((refill_seconds(home.replica) for home in self._homes.values()), default=USUAL_REFILL_SECONDS)
+        refill = max((refill_seconds(home.rank) for home in self._homes.values()), default=USUAL_REFILL_SECONDS)
         seconds = {tenant: rests.worth_keeping(resting_for[tenant], refill) for tenant, rests in self._rests.items()}
         self._keep_seconds = {tenant: keep for tenant, keep in seconds.items() if keep}
 
 
-def refill_seconds(replica: Replica) -> float:
+def refill_seconds(rank: Rank) -> float:
     """How long the engine would take to prefill its whole cache, at the speed that it has reported."""
-    status = replica.vitals.status
-    cache_tokens = replica.contents.info.cache_tokens
+    status = rank.status
+    cache_tokens = rank.contents.info.cache_tokens
     # The first few prompts, a probe among them, are too short to show an engine's speed.
     if status is None or status.prefilled_tokens < cache_tokens / 10 or not status.prefill_seconds:
         return USUAL_REFILL_SECONDS
-    return cache_tokens * status.prefill_seconds / status.prefilled_tokens / replica.contents.info.ranks
+    return cache_tokens * status.prefill_seconds / status.prefilled_tokens

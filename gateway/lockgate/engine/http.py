@@ -238,4 +238,6 @@ def _generate_body(call: EngineCall, requests: Sequence[EngineRequest], written:
         body["cache_salt"] = call.cache_salt
     if call.adapter:
         body["lora_path"] = call.adapter
+    if call.rank is not None:
+        body["routed_dp_rank"] = call.rank
     return _encode(body)

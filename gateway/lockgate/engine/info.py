@@ -30,6 +30,8 @@ class _Server(_Speculation):
     max_running_requests: int | None = None
     dp_size: int = 1
     attn_dp_size: int | None = None
+    elastic_ep_backend: str | None = None
+    frontend: str = "python"
     revision: str | None = None
     disable_radix_cache: bool = False
     chunked_prefill_size: int | None = None
@@ -58,7 +60,10 @@ def read_info(server_info: bytes, model_info: bytes) -> EngineInfo:
     if _gives_wrong_vectors(server, model):
         message = "The engine would give wrong vectors: start it with --disable-radix-cache --chunked-prefill-size -1."
         raise ReplicaFault("unsafe_embedder", message)
-    slots = sum(state.effective_max_running_requests_per_dp or 0 for state in server.internal_states)
+    schedulers = _schedulers_behind(server)
+    # An embedding cannot name its rank, and an elastic engine refuses a request for a rank that has since left.
+    ranks = schedulers if model.is_generation and not server.elastic_ep_backend else 1
+    slots = sum(state.effective_max_running_requests_per_dp or 0 for state in server.internal_states) // ranks
     settings = [server, *server.internal_states]
     algorithm = next((each.speculative_algorithm for each in settings if each.speculative_algorithm), None)
     is_deterministic = any(each.enable_deterministic_inference for each in settings)
@@ -67,15 +72,20 @@ def read_info(server_info: bytes, model_info: bytes) -> EngineInfo:
         embeds=not model.is_generation,
         max_prompt=server.max_req_input_len,
         window=server.max_req_input_len + PROMPT_MARGIN,
-        cache_tokens=server.max_total_num_tokens * server.dp_size,
+        cache_tokens=server.max_total_num_tokens * schedulers // ranks,
         max_running=slots or server.max_running_requests or USUAL_MAX_RUNNING,
         tokenizer=model.tokenizer_path or model.model_path,
         revision=server.revision,
         weights=f"{model.model_path}@{server.revision}#{model.weight_version}",
         refuses=refused_by(algorithm),
         ignores_seed=algorithm is not None and not is_deterministic,
-        ranks=max(server.dp_size, server.attn_dp_size or 1),
+        ranks=ranks,
     )
+
+
+def _schedulers_behind(server: _Server) -> int:
+    """How many data-parallel ranks answer at this address. SGLang's Rust server gives each a port of its own."""
+    return max(server.dp_size, server.attn_dp_size or 1) if server.frontend == "python" else 1
 
 
 def _gives_wrong_vectors(server: _Server, model: _Model) -> bool:

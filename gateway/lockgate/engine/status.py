@@ -1,5 +1,7 @@
 """What SGLang's `/v1/loads` says an engine is doing. Even a busy engine answers that route at once."""
 
+from collections.abc import Sequence
+
 import msgspec
 
 from lockgate.engine.transport import EngineStatus
@@ -9,6 +11,7 @@ _MICROSECOND = 1e-6
 
 class _Rank(msgspec.Struct):
     timestamp: float
+    dp_rank: int | None = None
     num_running_reqs: int = 0
     num_waiting_reqs: int = 0
     num_unreceived_reqs: int = 0
@@ -34,6 +37,13 @@ def read_status(document: bytes) -> EngineStatus | None:
         return None
     if not ranks:
         return None
+    if len(ranks) == 1:
+        return _sum_of(ranks)
+    by_rank = {rank.dp_rank or 0: _sum_of([rank]) for rank in ranks}
+    return msgspec.structs.replace(_sum_of(ranks), by_rank=by_rank)
+
+
+def _sum_of(ranks: Sequence[_Rank]) -> EngineStatus:
     moments = [rank.decode_moments for rank in ranks if rank.decode_moments and len(rank.decode_moments) > 2]
     unreceived_tokens = sum(rank.num_unreceived_uncached_tokens for rank in ranks)
     return EngineStatus(

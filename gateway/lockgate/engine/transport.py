@@ -1,7 +1,7 @@
 """The seam between the pipeline and SGLang: what a transport is given, and what it gives back."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 from msgspec import UNSET, Struct
@@ -32,9 +32,9 @@ class EngineInfo(Struct, frozen=True):
     window: int
     """The most tokens in a prompt and its output together."""
     cache_tokens: int
-    """How many tokens the engine's cache memory holds."""
+    """How many tokens the cache memory of each rank holds."""
     max_running: int
-    """How many candidates the engine runs at once."""
+    """How many candidates each rank runs at once."""
     tokenizer: str
     """The Hugging Face name or the folder that the engine took its tokenizer from."""
     revision: str | None
@@ -42,7 +42,7 @@ class EngineInfo(Struct, frozen=True):
     weights: str
     """A name that changes whenever the weights do."""
     ranks: int = 1
-    """How many prompts the engine can prefill side by side."""
+    """How many data-parallel ranks a call can choose from. Where the engine chooses, they count as one large rank."""
     refuses: frozenset[Option] = frozenset()
     """The options that its speculative decoding rules out."""
     ignores_seed: bool = False
@@ -66,6 +66,8 @@ class EngineStatus(Struct, frozen=True):
     prefill_seconds: float
     decode_steps: float
     decode_seconds: float
+    by_rank: Mapping[int, "EngineStatus"] = {}
+    """The same for each rank alone, by its number, if there are several."""
 
 
 class EngineRequest(Struct):
@@ -92,6 +94,8 @@ class EngineCall(Struct):
     scored_ids: Sequence[int] = ()
     """Tokens that are scored at every place, after the alternatives."""
     routed_experts_from: int | None = None
+    rank: int | None = None
+    """The data-parallel rank that must run it. With None, the engine chooses."""
 
 
 # Nothing that an engine sends is trusted, so the types below hold whatever came. The validator alone judges it.

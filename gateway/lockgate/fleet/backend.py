@@ -15,6 +15,7 @@ from lockgate.prompt.model import Model
 from lockgate.prompt.prepare import Window
 from lockgate.replicas.health import Monitor, problem_of
 from lockgate.replicas.model_store import ModelStore, Source
+from lockgate.replicas.rank import Rank
 from lockgate.replicas.replica import Contents, Problem, Replica
 from lockgate.scheduling.gauge import TrafficGauge
 from lockgate.scheduling.hints import HintFeed
@@ -67,6 +68,11 @@ class Backend:
     def replicas(self) -> list[Replica]:
         """All that the route table lists, in its order."""
         return list(self._replicas.values())
+
+    @property
+    def ranks(self) -> list[Rank]:
+        """Those of all its replicas, ready or not."""
+        return [rank for replica in self._replicas.values() for rank in replica.ranks]
 
     def apply(self, route: BackendRoute, table: RouteTable) -> None:
         self.route = route
@@ -187,10 +193,10 @@ class Backend:
         self.ready = [replica for replica in self.replicas if replica.state == "ready"]
         by_model: dict[Model, list[Replica]] = {}
         for replica in self.ready:
-            replica.capacity = self.route.max_running_per_replica or replica.contents.info.max_running
+            replica.limit_candidates(self.route.max_running_per_replica)
             by_model.setdefault(replica.contents.model, []).append(replica)
         self.cohorts = [Cohort(model, replicas) for model, replicas in by_model.items()]
         if self.cohorts:
             self.last_cohort = self.cohorts[-1]
         self.traffic.replicas_changed()
-        self.queue.set_replicas(self.ready)
+        self.queue.set_ranks([rank for replica in self.ready for rank in replica.ranks if rank.capacity])

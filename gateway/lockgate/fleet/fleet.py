@@ -44,13 +44,6 @@ class Fleet:
         self.loaded = True
         self._apply_backends(table)
         self.names = Names(self._backends)
-        replicas = self._replicas()
-        for replica in replicas:
-            replica.cache.limit_blocks(MAX_BLOCKS // len(replicas))
-        addresses = {
-            replica: (backend.name, replica.name) for backend in self._backends.values() for replica in backend.replicas
-        }
-        self.hints.set_addresses(addresses)
         self._peers.apply(table, self._backends.values())
         self._announce_change()
 
@@ -86,7 +79,18 @@ class Fleet:
     def _replicas(self) -> list[Replica]:
         return [replica for backend in self._backends.values() for replica in backend.replicas]
 
+    def _list_ranks(self) -> None:
+        """How many ranks a replica has is known only once it is ready."""
+        addresses = {rank: (backend.name, rank.name) for backend in self._backends.values() for rank in backend.ranks}
+        if addresses.keys() == self.hints.addresses.keys():
+            return
+        for rank in addresses:
+            rank.cache.limit_blocks(MAX_BLOCKS // len(addresses))
+        self.hints.set_addresses(addresses)
+        self._peers.list_ranks()
+
     def _announce_change(self) -> None:
+        self._list_ranks()
         # A change to one backend can give another's requests a stand-in, so all of them look again.
         for backend in self._backends.values():
             backend.queue.wake()

@@ -190,4 +190,4 @@ def _ready_target(listing: Listing, affinity: Affinity) -> Target | None:
 
 
 def _seems_free(replica: Replica) -> bool:
-    return replica.claims.own is None and replica.load.total.candidates < replica.capacity
+    return any(rank.claims.own is None and rank.load.total.candidates < rank.capacity for rank in replica.ranks)

@@ -14,7 +14,7 @@ from websockets.exceptions import WebSocketException
 
 from lockgate import metrics
 from lockgate.fleet.backend import Backend
-from lockgate.replicas.replica import Replica
+from lockgate.replicas.rank import NUMBER_MARK, Rank
 from lockgate.scheduling.hints import Address, Hint
 from lockgate.table import RouteTable
 
@@ -22,6 +22,8 @@ HINTS_PATH = "/hints"
 MAX_MESSAGE_BYTES = 16 * 2**20
 PING_SECONDS = 5
 RECONNECT_SECONDS = 1
+# No engine has more ranks than this.
+MAX_RANKS = 1024
 
 log = logging.getLogger(__name__)
 _decode_hint = msgpack.Decoder(Hint).decode
@@ -34,22 +36,23 @@ class Peers:
         self._own_id = own_id
         self._connected_ids: list[str] = []
         self._backends: dict[str, Backend] = {}
-        self._replicas: dict[Address, Replica] = {}
+        self._ranks: dict[Address, Rank] = {}
         self._subscriptions: dict[tuple[str, str], asyncio.Task[None]] = {}
         metrics.PEERS.set_function(lambda: len(self._connected_ids))
         metrics.PEER_CANDIDATES.set_function(self._peer_candidates)
 
     def apply(self, table: RouteTable, backends: Iterable[Backend]) -> None:
         self._backends = {backend.name: backend for backend in backends}
-        self._replicas = {
-            (backend.name, replica.name): replica for backend in self._backends.values() for replica in backend.replicas
-        }
-        self._share_out_replicas()
+        self.list_ranks()
         wanted = {(url, table.admin_key) for url in table.peers} if table.admin_key else set()
         for peer in self._subscriptions.keys() - wanted:
             self._subscriptions.pop(peer).cancel()
         for peer in wanted - self._subscriptions.keys():
             self._subscriptions[peer] = asyncio.create_task(self._subscribe(*peer))
+
+    def list_ranks(self) -> None:
+        self._ranks = {(backend.name, rank.name): rank for backend in self._backends.values() for rank in backend.ranks}
+        self._share_out_ranks()
 
     async def _subscribe(self, url: str, admin_key: str) -> None:
         last_problem = None
@@ -71,33 +74,32 @@ class Peers:
 
     async def _follow(self, connection: ClientConnection, peer_id: str) -> None:
         self._connected_ids.append(peer_id)
-        self._share_out_replicas()
+        self._share_out_ranks()
         try:
             while True:
                 self._take(_decode_hint(await connection.recv(decode=False)), peer_id)
         finally:
             self._connected_ids.remove(peer_id)
-            self._share_out_replicas()
-            for replica in self._replicas.values():
-                replica.load.forget_peer(peer_id)
-                replica.claims.set_peer(peer_id, None)
+            self._share_out_ranks()
+            for rank in self._ranks.values():
+                rank.load.forget_peer(peer_id)
+                rank.claims.set_peer(peer_id, None)
             for backend in self._backends.values():
                 backend.queue.door.working_set.forget_peer(peer_id)
                 backend.queue.serve()
 
     def _take(self, hint: Hint, peer_id: str) -> None:
-        replicas = self._replicas
         for address, snapshot in hint.indexes:
-            if address in replicas:
-                replicas[address].cache.restore(snapshot)
+            if rank := self._rank_at(address):
+                rank.cache.restore(snapshot)
         for address, keys in hint.prompts:
-            if address in replicas:
-                replicas[address].cache.add(keys)
+            if rank := self._rank_at(address):
+                rank.cache.add(keys)
         changed: set[str] = set()
         for address, share, claim in hint.shares:
-            if address in replicas:
-                replicas[address].load.set_peer(peer_id, share)
-                replicas[address].claims.set_peer(peer_id, claim)
+            if rank := self._rank_at(address):
+                rank.load.set_peer(peer_id, share)
+                rank.claims.set_peer(peer_id, claim)
                 changed.add(address[0])
         for backend_name, moment in hint.moments:
             if backend_name in self._backends:
@@ -106,16 +108,29 @@ class Peers:
         for backend_name in changed:
             self._backends[backend_name].queue.serve()
 
-    def _share_out_replicas(self) -> None:
+    def _rank_at(self, address: Address) -> Rank | None:
+        """A gateway that starts hears what its peers know before it has counted the engines' ranks."""
+        if rank := self._ranks.get(address):
+            return rank
+        backend_name, rank_name = address
+        replica_name, _, number = rank_name.rpartition(NUMBER_MARK)
+        first = self._ranks.get((backend_name, replica_name))
+        if first is None or first.replica.state == "ready" or not number.isdecimal() or int(number) >= MAX_RANKS:
+            return None
+        first.replica.expect_ranks(int(number) + 1)
+        self._ranks |= {(backend_name, rank.name): rank for rank in first.replica.ranks}
+        return self._ranks.get(address)
+
+    def _share_out_ranks(self) -> None:
         ids = sorted({self._own_id, *self._connected_ids})
         own_share = ids.index(self._own_id)
         for backend in self._backends.values():
             backend.queue.door.gateways = len(ids)
-            for position, replica in enumerate(backend.replicas):
-                replica.in_foreign_share = position % len(ids) != own_share
+            for position, rank in enumerate(backend.ranks):
+                rank.in_foreign_share = position % len(ids) != own_share
 
     def _peer_candidates(self) -> int:
-        return sum(replica.load.peer_candidates for replica in self._replicas.values())
+        return sum(rank.load.peer_candidates for rank in self._ranks.values())
 
 
 def _connect(url: str, admin_key: str) -> connect:

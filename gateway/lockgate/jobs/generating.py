@@ -167,6 +167,8 @@ class GenerationJob:
         candidates = self._unfinished()
         grammar = _grammar_of(candidates)
         call = self._make_call(candidates, replica)
+        if contents.info.ranks > 1:
+            call.rank = reservation.rank.number
         if contents.info.refuses:
             self._fit_to_speculation(call, contents.info)
         validator = Validator(

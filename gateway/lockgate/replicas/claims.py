@@ -1,6 +1,6 @@
-"""Which gateway's waiting request is next on a replica that several gateways share.
+"""Which gateway's waiting request is next on a rank that several gateways share.
 
-A gateway sees room come free before its peers do. Without claims, the one with the longest queue would keep a replica
+A gateway sees room come free before its peers do. Without claims, the one with the longest queue would keep a rank
 for itself, whatever the priorities of the requests that wait at the others.
 """
 
@@ -25,7 +25,7 @@ class Precedence(NamedTuple):
 
 
 class Claims:
-    """For each gateway, the precedence of its first request that waits for this replica."""
+    """For each gateway, the precedence of its first request that waits for this rank."""
 
     def __init__(self) -> None:
         self.own: Precedence | None = None

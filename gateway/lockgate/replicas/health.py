@@ -22,7 +22,6 @@ from lockgate.errors import (
     UnusableModel,
 )
 from lockgate.replicas.examination import Examiner
-from lockgate.replicas.load import Share
 from lockgate.replicas.model_store import ModelStore, Source
 from lockgate.replicas.replica import Contents, Problem, Replica
 from lockgate.replicas.vitals import SILENT_SECONDS
@@ -69,7 +68,7 @@ class Monitor:
         replica = self._replica
         pause = FIRST_RETRY_SECONDS
         try:
-            while not replica.retired or replica.load.own.candidates:
+            while not replica.retired or replica.own_candidates:
                 if replica.state == "ready":
                     pause = FIRST_RETRY_SECONDS
                     await self._until_poll_is_due()
@@ -84,9 +83,10 @@ class Monitor:
     async def _until_poll_is_due(self) -> None:
         replica = self._replica
         vitals = replica.vitals
-        if self._unanswered_since or self._pulse_is_late() or replica.load.has_unheard:
+        loads = [rank.load for rank in replica.ranks]
+        if self._unanswered_since or self._pulse_is_late() or any(load.has_unheard for load in loads):
             seconds = QUICK_POLL_SECONDS
-        elif replica.load.total.candidates or vitals.last_frame > self._last_status - IDLE_POLL_SECONDS:
+        elif any(load.total.candidates for load in loads) or vitals.last_frame > self._last_status - IDLE_POLL_SECONDS:
             seconds = POLL_SECONDS
         else:
             seconds = IDLE_POLL_SECONDS
@@ -115,12 +115,13 @@ class Monitor:
         asked = time.monotonic()
         try:
             is_ready = await replica.transport.is_ready()
-            if is_ready or replica.load.own.candidates:
+            if is_ready or replica.own_candidates:
                 await self._read_status()
             self._unanswered_since = None
         except SchedulerSilent as fault:
             # With no report of its speeds, a long step of prefill looks the same, and must not cost the last replica.
-            may_be_prefilling = replica.load.total.prefill_tokens and not self._owner.has_sibling(replica)
+            has_prompts = any(rank.load.total.prefill_tokens for rank in replica.ranks)
+            may_be_prefilling = has_prompts and not self._owner.has_sibling(replica)
             if self._is_gone(asked) and not may_be_prefilling:
                 raise self._frozen(fault.message) from None
             return
@@ -130,7 +131,7 @@ class Monitor:
             elif isinstance(fault, EngineSilent) and replica.state == "ready":
                 return
             raise
-        if replica.vitals.is_frozen and (is_ready or replica.load.own.candidates):
+        if replica.vitals.is_frozen and (is_ready or replica.own_candidates):
             raise self._frozen("The engine's scheduler has stopped.")
         if not is_ready:
             raise EngineLost("engine_not_ready", "The engine is starting or shutting down.")
@@ -142,14 +143,7 @@ class Monitor:
     async def _read_status(self) -> None:
         replica = self._replica
         status = await replica.transport.status()
-        replica.vitals.observe(status)
-        load = replica.load
-        if status is None:
-            load.set_reported(Share())
-        else:
-            load.set_reported(Share(status.running + status.waiting, status.prefill_tokens, status.cache_tokens))
-            if not replica.vitals.is_prefilling:
-                load.run.interrupt(self._last_status, load.total.prefill_tokens)
+        replica.take_status(status, last_reported=self._last_status)
         self._last_status = time.monotonic()
         self._owner.load_reported()
 
@@ -173,7 +167,7 @@ class Monitor:
         """Probes a replica that gave a bad answer, or whose work goes on while nothing of it arrives."""
         replica = self._replica
         vitals = replica.vitals
-        if not replica.load.own.candidates or vitals.is_busy or vitals.status is None or replica.contents.info.embeds:
+        if not replica.own_candidates or vitals.is_busy or vitals.status is None or replica.contents.info.embeds:
             self._quiet_since = time.monotonic()
         is_quiet = awake.seconds_since(max(self._quiet_since, vitals.last_frame)) >= QUIET_SECONDS
         if not (is_quiet or replica.is_doubted):

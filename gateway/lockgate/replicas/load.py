@@ -1,4 +1,4 @@
-"""How much work a replica has: from this gateway, from its peers, and from anyone else."""
+"""How much work a rank has: from this gateway, from its peers, and from anyone else."""
 
 import time
 from copy import copy
@@ -15,7 +15,7 @@ RESTED_RUN_TOKENS = 16_384
 
 
 class Share(Struct, gc=False, array_like=True):
-    """One sender's part of a replica's load."""
+    """One sender's part of a rank's load."""
 
     candidates: int = 0
     prefill_tokens: int = 0
@@ -57,7 +57,7 @@ class PrefillRun:
 
 
 class Load:
-    """All the work on one replica.
+    """All the work on one rank.
 
     This gateway's share is written only by its reservations. The others are what its peers have said, and what the
     engine reports beyond all of those.

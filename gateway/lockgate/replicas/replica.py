@@ -6,11 +6,11 @@ from typing import Literal
 
 from msgspec import Struct
 
-from lockgate.engine.transport import EngineInfo, Transport
+from lockgate.engine.transport import EngineInfo, EngineStatus, Transport
 from lockgate.prompt.model import Model
-from lockgate.replicas.claims import Claims
-from lockgate.replicas.load import Load, Pace
-from lockgate.replicas.prefix_index import PrefixIndex, stable_hash
+from lockgate.replicas.load import Pace
+from lockgate.replicas.prefix_index import stable_hash
+from lockgate.replicas.rank import Rank
 from lockgate.replicas.vitals import Fullness, Vitals
 from lockgate.table import ReplicaReport
 
@@ -36,7 +36,7 @@ class Problem(Struct, frozen=True):
 
 
 class Replica:
-    """An engine's address, health, load and cache. Its backend changes its state, and reservations its load."""
+    """An engine's address, health and ranks. Its backend changes its state."""
 
     contents: Contents
     """It is set from the first time that the replica is ready."""
@@ -45,12 +45,10 @@ class Replica:
         self.name = name
         self.name_hash = stable_hash(name)
         self.transport = transport
-        self.load = Load()
         self.pace = Pace()
-        self.cache = PrefixIndex()
-        self.claims = Claims()
         self.vitals = Vitals()
         self.fullness = Fullness()
+        self.ranks = [Rank(self, 0)]
 
         self.state: Literal["checking", "ready", "failed"] = "checking"
         self.problem: Problem | None = None
@@ -64,19 +62,27 @@ class Replica:
         self._bench_seconds = 0.0
 
         self.adapters: frozenset[str] = frozenset()
-        self.capacity = 0
-        """How many candidates it may run at once, for all gateways together."""
         self.retired = False
         """It has left the route table, and only finishes what it has."""
-        self.in_foreign_share = False
-        """Gateways that hear each other share the replicas out, and this one fell to another gateway."""
+
+    @property
+    def own_candidates(self) -> int:
+        """What this gateway runs on it."""
+        return sum(rank.load.own.candidates for rank in self.ranks)
+
+    def expect_ranks(self, count: int) -> None:
+        """Makes sure that it has at least this many. A peer may speak of a rank before the engine is examined."""
+        self.ranks += [Rank(self, number) for number in range(len(self.ranks), count)]
 
     def mark_ready(self, contents: Contents) -> None:
         self.contents = contents
         self.state = "ready"
         self.problem = None
         self.ready_since = time.monotonic()
-        self.cache.limit_tokens(contents.info.cache_tokens)
+        self.expect_ranks(contents.info.ranks)
+        del self.ranks[contents.info.ranks :]
+        for rank in self.ranks:
+            rank.mark_ready()
         self.ejected.clear()
 
     def mark_failed(self, problem: Problem) -> None:
@@ -84,8 +90,26 @@ class Replica:
         self.problem = problem
         if problem.reason == "Unreachable":
             # The engine is most likely restarting, and will come back with an empty cache.
-            self.cache.clear()
+            for rank in self.ranks:
+                rank.cache.clear()
         self.ejected.set()
+
+    def limit_candidates(self, limit: int | None) -> None:
+        """Shares a limit for the whole replica out among its ranks. With None, each has the engine's own."""
+        for rank in self.ranks:
+            if limit is None:
+                rank.capacity = self.contents.info.max_running
+            else:
+                each, left_over = divmod(limit, len(self.ranks))
+                rank.capacity = each + (rank.number < left_over)
+
+    def take_status(self, status: EngineStatus | None, last_reported: float) -> None:
+        """Takes the engine's report. `last_reported` is when it gave the last one, by `time.monotonic`."""
+        self.vitals.observe(status)
+        for rank in self.ranks:
+            rank.take_status(status.by_rank.get(rank.number) if status and len(self.ranks) > 1 else status)
+            if status and not self.vitals.is_prefilling:
+                rank.load.run.interrupt(last_reported, rank.load.total.prefill_tokens)
 
     def bench(self) -> None:
         """Sets how long an outlier stays out: twice as long as last time, unless it has served well since."""
@@ -99,13 +123,13 @@ class Replica:
         """Whether it has work ahead of which a sound request can be silent. An engine that reports is believed."""
         if self.vitals.status:
             return self.vitals.is_busy
-        load = self.load.total
-        return load.prefill_tokens > 0 or load.cache_tokens > self.contents.info.cache_tokens
+        loads = (rank.load.total for rank in self.ranks)
+        return any(load.prefill_tokens > 0 or load.cache_tokens > self.contents.info.cache_tokens for load in loads)
 
     def report(self) -> ReplicaReport:
         return ReplicaReport(
             state=self.state,
             reason=self.problem.reason if self.problem else None,
             message=self.problem.message if self.problem else None,
-            running=self.load.own.candidates,
+            running=self.own_candidates,
         )

@@ -1,13 +1,17 @@
-"""What a request asks of a backend's replicas."""
+"""What a request asks of a backend's ranks."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 from msgspec import Struct
 
 from lockgate.affinity import NO_AFFINITY, Affinity
 from lockgate.prompt.model import Model
 from lockgate.replicas.prefix_index import prefix_keys
+from lockgate.replicas.rank import Rank
 from lockgate.replicas.replica import Replica
+
+Server = TypeVar("Server", Rank, Replica)
 
 
 class Needs(Struct, frozen=True):
@@ -20,19 +24,19 @@ class Needs(Struct, frozen=True):
     options: frozenset[str] = frozenset()
     """Those of the request's options that an engine with speculative decoding may refuse."""
 
-    def among(self, replicas: Sequence[Replica]) -> list[Replica]:
+    def among(self, servers: Sequence[Server]) -> list[Server]:
         return [
-            replica
-            for replica in replicas
-            if replica.contents.model is self.model
-            and (self.adapter is None or self.adapter in replica.adapters)
-            and (self.weights is None or self.weights == replica.contents.weights)
-            and (not self.options or self.options.isdisjoint(replica.contents.info.refuses))
+            each
+            for each in servers
+            if each.contents.model is self.model
+            and (self.adapter is None or self.adapter in each.adapters)
+            and (self.weights is None or self.weights == each.contents.weights)
+            and (not self.options or self.options.isdisjoint(each.contents.info.refuses))
         ]
 
-    def in_other_cohort(self, replica: Replica) -> bool:
-        """Whether the replica could serve the request if that were prepared again."""
-        return replica.contents.model is not self.model and (self.adapter is None or self.adapter in replica.adapters)
+    def in_other_cohort(self, rank: Rank) -> bool:
+        """Whether the rank could serve the request if that were prepared again."""
+        return rank.contents.model is not self.model and (self.adapter is None or self.adapter in rank.adapters)
 
 
 class Demand(Struct, frozen=True):
@@ -74,9 +78,9 @@ class Demand(Struct, frozen=True):
     def is_tied_to_cohort(self) -> bool:
         return bool(self.needs.weights or self.affinity.vocabulary or self.affinity.session)
 
-    def uncached_on(self, replica: Replica) -> int:
-        """How many prompt tokens this replica would have to prefill."""
+    def uncached_on(self, rank: Rank) -> int:
+        """How many prompt tokens this rank would have to prefill."""
         if not self.prefix_keys:
             return self.prompt_tokens
         # An engine always computes the last token.
-        return self.prompt_tokens - replica.cache.cached_tokens(self.prefix_keys) or 1
+        return self.prompt_tokens - rank.cache.cached_tokens(self.prefix_keys) or 1

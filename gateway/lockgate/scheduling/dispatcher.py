@@ -1,4 +1,4 @@
-"""Matches the requests that wait for a backend with the room on its replicas."""
+"""Matches the requests that wait for a backend with the room on its ranks."""
 
 import asyncio
 import math
@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 
 from lockgate.replicas.claims import Precedence
-from lockgate.replicas.replica import Replica
+from lockgate.replicas.rank import Rank
 from lockgate.scheduling.demand import Demand
 from lockgate.scheduling.door import Door, Standing
 from lockgate.scheduling.hints import HintFeed
@@ -27,14 +27,14 @@ class Dispatcher:
     """Grants one backend's reservations. Everything that it does is synchronous."""
 
     def __init__(self, backend: str, hints: HintFeed) -> None:
-        self.replicas: Sequence[Replica] = ()
+        self.ranks: Sequence[Rank] = ()
         self.placement = Placement()
         self.door = Door(backend, hints)
         self.ledger = Ledger(hints, self.door, on_room=self.serve)
         self.lines = Lines(self.ledger.candidates_by_tenant, hints.gateway_id)
         self.shedding = Shedding()
         self._backend = backend
-        self._claimed: set[Replica] = set()
+        self._claimed: set[Rank] = set()
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_at = math.inf
 
@@ -43,60 +43,60 @@ class Dispatcher:
         needs = demand.needs if demand else None
         return Line(ticket.last_backend == self._backend, tenant.priority, tenant.name, needs, standing)
 
-    def eligible(self, ticket: Ticket, demand: Demand) -> list[Replica]:
-        return ticket.prefers(demand.needs.among(self.replicas))
+    def eligible(self, ticket: Ticket, demand: Demand) -> list[Rank]:
+        return ticket.prefers(demand.needs.among(self.ranks))
 
     def grant_at_once(
-        self, ticket: Ticket, demand: Demand, standing: Standing, eligible: list[Replica]
+        self, ticket: Ticket, demand: Demand, standing: Standing, eligible: list[Rank]
     ) -> Reservation | None:
         """For a newcomer that finds nobody waiting, and has no reason to wait itself."""
         if self.lines.count or standing is not Standing.ORDINARY:
             return None
-        replica = self._choose(demand, eligible)
-        if replica is None or not self._may_start(ticket, demand, standing, replica):
+        rank = self._choose(demand, eligible)
+        if rank is None or not self._may_start(ticket, demand, standing, rank):
             return None
-        if self.placement.should_defer(replica, demand, deferred_seconds=0):
+        if self.placement.should_defer(rank, demand, deferred_seconds=0):
             return None
-        return self._grant(ticket, demand, replica)
+        return self._grant(ticket, demand, rank)
 
     def serve(self) -> None:
         """Grants a reservation to each waiter that can go now."""
         if not self.lines.count and not self._claimed:
             return
-        # A replica that an earlier waiter wants is kept for it. Later waiters go elsewhere if it is full, and wait
+        # A rank that an earlier waiter wants is kept for it. Later waiters go elsewhere if it is full, and wait
         # behind that waiter if it only has to finish a prefill first.
-        claims: dict[Replica, Precedence] = {}
-        full: set[Replica] = set()
+        claims: dict[Rank, Precedence] = {}
+        full: set[Rank] = set()
         closed: set[Line] = set()
         looked_at = 0
-        all_prefill = all(map(is_backed_up, self.replicas))
+        all_prefill = all(map(is_backed_up, self.ranks))
         overdue = time.monotonic() - MAX_DEFER_SECONDS
         for waiter in self.lines.in_turn(closed):
             demand = waiter.demand
             if demand is None:
                 closed.add(waiter.line)
                 continue
-            # While every replica has a long prefill ahead of it, there is no need to choose for a deferred waiter.
+            # While every rank has a long prefill ahead of it, there is no need to choose for a deferred waiter.
             if all_prefill and waiter.deferred_since and waiter.deferred_since > overdue:
                 self._serve_again_at(waiter.deferred_since + MAX_DEFER_SECONDS)
                 continue
             eligible = self._open_to(waiter, demand)
-            replica = self._choose(demand, [each for each in eligible if each not in full])
-            if replica is None:
+            rank = self._choose(demand, [each for each in eligible if each not in full])
+            if rank is None:
                 closed.add(waiter.line)
                 kept = kept_for(eligible, demand, self.ledger.output.tokens_for(demand))
                 full.update(kept)
                 self._claim(kept, waiter, claims)
                 self._switch_cohort(waiter, demand, claims)
-            elif replica in claims or not self._may_start(waiter.ticket, demand, waiter.line.standing, replica):
-                self._claim([replica], waiter, claims)
+            elif rank in claims or not self._may_start(waiter.ticket, demand, waiter.line.standing, rank):
+                self._claim([rank], waiter, claims)
                 looked_at += 1
-            elif waiter.line.standing is Standing.ORDINARY and self._defer(waiter, demand, replica):
+            elif waiter.line.standing is Standing.ORDINARY and self._defer(waiter, demand, rank):
                 looked_at += 1
             else:
-                self._send(waiter, demand, replica)
-                all_prefill = all(map(is_backed_up, self.replicas))
-            if len(claims) == len(self.replicas) or looked_at == MAX_LOOKED_AT:
+                self._send(waiter, demand, rank)
+                all_prefill = all(map(is_backed_up, self.ranks))
+            if len(claims) == len(self.ranks) or looked_at == MAX_LOOKED_AT:
                 break
         self._publish(claims)
 
@@ -109,9 +109,9 @@ class Dispatcher:
         if demand.needs.weights:
             takers = eligible
         elif waiter.line.standing is Standing.OUTSIDER and self.door.is_due(waiter.ticket):
-            takers = [replica for replica in eligible if not is_overcommitted(replica)]
+            takers = [rank for rank in eligible if not is_overcommitted(rank)]
         elif waiter.deferred_since is not None:
-            takers = [replica for replica in self._with_room(demand, eligible) if can_prefill(replica, demand)]
+            takers = [rank for rank in self._with_room(demand, eligible) if can_prefill(rank, demand)]
         else:
             takers = []
         if takers:
@@ -123,8 +123,8 @@ class Dispatcher:
         self.door.stop_waiting(waiter.ticket)
         waiter.result.set_result(result)
 
-    def _open_to(self, waiter: Waiter, demand: Demand) -> list[Replica]:
-        """The eligible replicas that the working set allows a waiter now. With none, the waiter claims none."""
+    def _open_to(self, waiter: Waiter, demand: Demand) -> list[Rank]:
+        """The eligible ranks that the working set allows a waiter now. With none, the waiter claims none."""
         ticket = waiter.ticket
         eligible = self.eligible(ticket, demand)
         if waiter.line.standing is Standing.ORDINARY:
@@ -146,66 +146,66 @@ class Dispatcher:
         self._serve_again_at(min(opens_at, working_set.next_expiry))
         return []
 
-    def _choose(self, demand: Demand, eligible: list[Replica]) -> Replica | None:
-        """The best replica that has room."""
+    def _choose(self, demand: Demand, eligible: list[Rank]) -> Rank | None:
+        """The best rank that has room."""
         roomy = self._with_room(demand, eligible)
         return self.placement.choose(roomy, demand) if roomy else None
 
-    def _with_room(self, demand: Demand, eligible: list[Replica]) -> list[Replica]:
+    def _with_room(self, demand: Demand, eligible: list[Rank]) -> list[Rank]:
         output_tokens = self.ledger.output.tokens_for(demand)
-        return [replica for replica in eligible if has_room(replica, demand, output_tokens)]
+        return [rank for rank in eligible if has_room(rank, demand, output_tokens)]
 
-    def _may_start(self, ticket: Ticket, demand: Demand, standing: Standing, replica: Replica) -> bool:
-        """Whether a request that has room may go, or must let the replica's streams or a peer's request go first."""
-        if not can_prefill(replica, demand):
-            if not replica.load.run.tokens:
-                self._serve_again_at(replica.load.run.rest_until)
+    def _may_start(self, ticket: Ticket, demand: Demand, standing: Standing, rank: Rank) -> bool:
+        """Whether a request that has room may go, or must let the rank's streams or a peer's request go first."""
+        if not can_prefill(rank, demand):
+            if not rank.load.run.tokens:
+                self._serve_again_at(rank.load.run.rest_until)
             return False
-        if replica.claims.are_contested:
-            return not replica.claims.outrank(self.lines.precedence_of(self.line_of(ticket, demand, standing)))
+        if rank.claims.are_contested:
+            return not rank.claims.outrank(self.lines.precedence_of(self.line_of(ticket, demand, standing)))
         return True
 
-    def _defer(self, waiter: Waiter, demand: Demand, replica: Replica) -> bool:
-        """Whether the waiter stays although it could start on this replica."""
+    def _defer(self, waiter: Waiter, demand: Demand, rank: Rank) -> bool:
+        """Whether the waiter stays although it could start on this rank."""
         now = time.monotonic()
         since = waiter.deferred_since or now
-        if now - since >= MAX_DEFER_SECONDS or not self.placement.should_defer(replica, demand, now - since):
+        if now - since >= MAX_DEFER_SECONDS or not self.placement.should_defer(rank, demand, now - since):
             return False
         waiter.deferred_since = since
         self._serve_again_at(since + MAX_DEFER_SECONDS)
         return True
 
-    def _claim(self, replicas: list[Replica], waiter: Waiter, claims: dict[Replica, Precedence]) -> None:
+    def _claim(self, ranks: list[Rank], waiter: Waiter, claims: dict[Rank, Precedence]) -> None:
         turn = self.lines.precedence_of(waiter.line)
-        for replica in replicas:
-            claims.setdefault(replica, turn)
+        for rank in ranks:
+            claims.setdefault(rank, turn)
 
-    def _switch_cohort(self, waiter: Waiter, demand: Demand, claims: dict[Replica, Precedence]) -> None:
+    def _switch_cohort(self, waiter: Waiter, demand: Demand, claims: dict[Rank, Precedence]) -> None:
         """Has a request whose cohort is full start over, if nothing ties it there and another cohort has room."""
         if demand.is_tied_to_cohort or not waiter.ticket.switches_left:
             return
-        for replica in self.replicas:
-            is_free = replica not in claims and replica.claims.own is None
-            if is_free and demand.needs.in_other_cohort(replica) and self._choose(demand, [replica]):
+        for rank in self.ranks:
+            is_free = rank not in claims and rank.claims.own is None
+            if is_free and demand.needs.in_other_cohort(rank) and self._choose(demand, [rank]):
                 waiter.ticket.switches_left -= 1
                 self.end_wait(waiter, None)
                 return
 
-    def _send(self, waiter: Waiter, demand: Demand, replica: Replica) -> None:
+    def _send(self, waiter: Waiter, demand: Demand, rank: Rank) -> None:
         self.shedding.granted(waiter.line.tenant)
-        self.end_wait(waiter, self._grant(waiter.ticket, demand, replica))
+        self.end_wait(waiter, self._grant(waiter.ticket, demand, rank))
 
-    def _grant(self, ticket: Ticket, demand: Demand, replica: Replica) -> Reservation:
+    def _grant(self, ticket: Ticket, demand: Demand, rank: Rank) -> Reservation:
         ticket.last_backend = self._backend
         if ticket.shunned is not None:
-            ticket.is_fair_sample = not self.placement.is_aimed(demand, replica, demand.needs.among(self.replicas))
-        return Reservation(replica, demand, ticket, self.ledger)
+            ticket.is_fair_sample = not self.placement.is_aimed(demand, rank, demand.needs.among(self.ranks))
+        return Reservation(rank, demand, ticket, self.ledger)
 
-    def _publish(self, claims: dict[Replica, Precedence]) -> None:
-        """Tells the peers which replicas this gateway's requests wait for."""
-        for replica in self._claimed.union(claims):
-            if replica.claims.set_own(claims.get(replica)):
-                self.ledger.hints.publish(replica, ())
+    def _publish(self, claims: dict[Rank, Precedence]) -> None:
+        """Tells the peers which ranks this gateway's requests wait for."""
+        for rank in self._claimed.union(claims):
+            if rank.claims.set_own(claims.get(rank)):
+                self.ledger.hints.publish(rank, ())
         self._claimed = set(claims)
 
     def _serve_again_at(self, moment: float) -> None:

@@ -8,7 +8,7 @@ from enum import IntEnum
 from lockgate.conversations.swaps import FREE_SWAP_SHARE, Swap, latest_starts
 from lockgate.conversations.turns import Began, Displaced, Ended, Moment, Returned, tip_of
 from lockgate.conversations.working_set import WorkingSet, refill_seconds
-from lockgate.replicas.replica import Replica
+from lockgate.replicas.rank import Rank
 from lockgate.scheduling.demand import Demand
 from lockgate.scheduling.hints import HintFeed
 from lockgate.scheduling.ticket import Ticket
@@ -58,7 +58,7 @@ class Door:
         is_long = demand.prompt_tokens >= MIN_CONVERSATION_TOKENS
         return is_long and self.is_enabled and demand.candidates == 1 and demand.max_tokens > 0
 
-    def greet(self, ticket: Ticket, demand: Demand, eligible: Sequence[Replica]) -> Standing:
+    def greet(self, ticket: Ticket, demand: Demand, eligible: Sequence[Rank]) -> Standing:
         """Recognises the conversation of a request that has just arrived, and that `follows` is true of."""
         working_set = self.working_set
         working_set.keep_up(time.monotonic())
@@ -73,10 +73,10 @@ class Door:
         is_heavy = self._new_tokens(demand, eligible) >= MIN_OUTSIDER_TOKENS
         return Standing.OUTSIDER if is_heavy else Standing.ORDINARY
 
-    def wait_outside(self, ticket: Ticket, demand: Demand, eligible: Sequence[Replica], seconds: float) -> None:
+    def wait_outside(self, ticket: Ticket, demand: Demand, eligible: Sequence[Rank], seconds: float) -> None:
         """Plans the swap of an outsider that may wait this long."""
-        replica = eligible[0]
-        prefill = self._new_tokens(demand, eligible) / replica.contents.info.cache_tokens * refill_seconds(replica)
+        rank = eligible[0]
+        prefill = self._new_tokens(demand, eligible) / rank.contents.info.cache_tokens * refill_seconds(rank)
         margin = min(MAX_MARGIN_SECONDS, MARGIN_SHARE * seconds)
         self._outsiders[ticket] = Swap(time.monotonic() + seconds - margin, prefill)
         self._engines = len(eligible) / self.gateways
@@ -109,24 +109,24 @@ class Door:
         is_free_at = self._last_swap + self._outsiders[ticket].seconds / (FREE_SWAP_SHARE * self._engines)
         return min(self.due(ticket) - self._lateness, is_free_at)
 
-    def with_space(self, demand: Demand, output_tokens: int, replicas: Sequence[Replica]) -> list[Replica]:
-        """The replicas where a conversation fits beside all residents."""
+    def with_space(self, demand: Demand, output_tokens: int, ranks: Sequence[Rank]) -> list[Rank]:
+        """The ranks where a conversation fits beside all residents."""
         tokens = demand.prompt_tokens + output_tokens
-        return [replica for replica in replicas if self.working_set.fits(demand.prefix_keys, tokens, replica)]
+        return [rank for rank in ranks if self.working_set.fits(demand.prefix_keys, tokens, rank)]
 
-    def make_space(self, ticket: Ticket, demand: Demand, output_tokens: int, replicas: Sequence[Replica]) -> None:
+    def make_space(self, ticket: Ticket, demand: Demand, output_tokens: int, ranks: Sequence[Rank]) -> None:
         """Takes room from residents as they come to rest, for an outsider that running turns leave no room for."""
         working_set = self.working_set
         # One that is late has others behind it that are late too, so none that rests may keep its room.
         is_late = self.is_due(ticket)
-        for replica in replicas if is_late else [min(replicas, key=working_set.used_tokens)]:
-            while is_late or not self.with_space(demand, output_tokens, [replica]):
-                tip = working_set.next_to_lose_room(replica)
+        for rank in ranks if is_late else [min(ranks, key=working_set.used_tokens)]:
+            while is_late or not self.with_space(demand, output_tokens, [rank]):
+                tip = working_set.next_to_lose_room(rank)
                 if tip is None:
                     break
                 self._tell(Displaced(tip))
 
-    def turn_began(self, ticket: Ticket, demand: Demand, replica: Replica, output_tokens: int) -> None:
+    def turn_began(self, ticket: Ticket, demand: Demand, rank: Rank, output_tokens: int) -> None:
         if not self.working_set.is_active:
             return
         if ticket in self._outsiders:
@@ -135,7 +135,7 @@ class Door:
             waited = self._last_swap - ticket.arrived
             self._lateness = min(LATENESS_FADING * self._lateness + max(0, late), waited)
         began = Began(
-            replica=replica.name,
+            rank=rank.name,
             prefix_keys=demand.prefix_keys,
             tokens=demand.prompt_tokens + output_tokens,
             tenant=ticket.tenant.name,
@@ -147,7 +147,7 @@ class Door:
     def turn_ended(self, demand: Demand, tenant: str) -> None:
         self._tell(Ended(tip_of(demand.prefix_keys), tenant))
 
-    def _new_tokens(self, demand: Demand, eligible: Sequence[Replica]) -> int:
+    def _new_tokens(self, demand: Demand, eligible: Sequence[Rank]) -> int:
         return min(self.working_set.new_tokens(demand.prefix_keys, demand.prompt_tokens, each) for each in eligible)
 
     def _tell(self, moment: Moment) -> None:

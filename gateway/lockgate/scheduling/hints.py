@@ -1,4 +1,4 @@
-"""What a gateway tells its peers: its load on each replica, and the prefixes that it has sent there.
+"""What a gateway tells its peers: its load on each rank, and the prefixes that it has sent there.
 
 Hints hold hashes, never a prompt.
 """
@@ -13,7 +13,7 @@ from msgspec import Struct, msgpack
 from lockgate.conversations.turns import Moment
 from lockgate.replicas.claims import Precedence
 from lockgate.replicas.load import Share
-from lockgate.replicas.replica import Replica
+from lockgate.replicas.rank import Rank
 
 # A change goes out at once, and those that follow within this time go together.
 BATCH_SECONDS = 0.004
@@ -22,14 +22,14 @@ MAX_UNSENT_PROMPTS = 1024
 MAX_UNSENT_MOMENTS = 4096
 
 Address = tuple[str, str]
-"""A backend's name and a replica's."""
+"""A backend's name and a rank's."""
 
 
 class Hint(Struct, omit_defaults=True):
     """One message to a peer."""
 
     shares: list[tuple[Address, Share, Precedence | None]] = []
-    """The sender's load and its claim, in full, on the replicas where either has changed."""
+    """The sender's load and its claim, in full, on the ranks where either has changed."""
     prompts: list[tuple[Address, Sequence[int]]] = []
     """The prefix keys of prompts that were sent, or whose answers ended."""
     moments: list[tuple[str, Moment]] = []
@@ -41,9 +41,9 @@ class Hint(Struct, omit_defaults=True):
 class _Outbox:
     """What one subscriber has not been sent yet."""
 
-    def __init__(self, replicas: Iterable[Replica]) -> None:
-        self.changed = set(replicas)
-        self.prompts: deque[tuple[Replica, Sequence[int]]] = deque(maxlen=MAX_UNSENT_PROMPTS)
+    def __init__(self, ranks: Iterable[Rank]) -> None:
+        self.changed = set(ranks)
+        self.prompts: deque[tuple[Rank, Sequence[int]]] = deque(maxlen=MAX_UNSENT_PROMPTS)
         self.moments: deque[tuple[str, Moment]] = deque(maxlen=MAX_UNSENT_MOMENTS)
         self.filled = asyncio.Event()
 
@@ -53,22 +53,22 @@ class HintFeed:
 
     def __init__(self) -> None:
         self.gateway_id = secrets.token_hex(8)
-        self.addresses: dict[Replica, Address] = {}
-        """The replicas in the route table."""
+        self.addresses: dict[Rank, Address] = {}
+        """The ranks of the replicas in the route table."""
         self._outboxes: list[_Outbox] = []
 
-    def set_addresses(self, addresses: dict[Replica, Address]) -> None:
-        """A new replica may have the address of an old one, whose load the peers must then forget."""
-        for replica in addresses.keys() - self.addresses.keys():
-            self.publish(replica, ())
+    def set_addresses(self, addresses: dict[Rank, Address]) -> None:
+        """A new rank may have the address of an old one, whose load the peers must then forget."""
+        for rank in addresses.keys() - self.addresses.keys():
+            self.publish(rank, ())
         self.addresses = addresses
 
-    def publish(self, replica: Replica, prefix_keys: Sequence[int]) -> None:
-        """Notes that this gateway's load or claim on a replica has changed, and any prompt that was used there."""
+    def publish(self, rank: Rank, prefix_keys: Sequence[int]) -> None:
+        """Notes that this gateway's load or claim on a rank has changed, and any prompt that was used there."""
         for outbox in self._outboxes:
-            outbox.changed.add(replica)
+            outbox.changed.add(rank)
             if prefix_keys:
-                outbox.prompts.append((replica, prefix_keys))
+                outbox.prompts.append((rank, prefix_keys))
             outbox.filled.set()
 
     def publish_moment(self, backend: str, moment: Moment) -> None:
@@ -82,8 +82,8 @@ class HintFeed:
         self._outboxes.append(outbox)
         try:
             await send(self.gateway_id.encode())
-            for replica, address in self.addresses.items():
-                if snapshot := replica.cache.snapshot():
+            for rank, address in self.addresses.items():
+                if snapshot := rank.cache.snapshot():
                     await send(msgpack.encode(Hint(indexes=[(address, snapshot)])))
                     await asyncio.sleep(0)
             while True:
@@ -95,12 +95,8 @@ class HintFeed:
 
     def _empty(self, outbox: _Outbox) -> Hint:
         addresses = self.addresses
-        shares = [
-            (addresses[replica], replica.load.own, replica.claims.own)
-            for replica in outbox.changed
-            if replica in addresses
-        ]
-        prompts = [(addresses[replica], keys) for replica, keys in outbox.prompts if replica in addresses]
+        shares = [(addresses[rank], rank.load.own, rank.claims.own) for rank in outbox.changed if rank in addresses]
+        prompts = [(addresses[rank], keys) for rank, keys in outbox.prompts if rank in addresses]
         moments = list(outbox.moments)
         outbox.moments.clear()
         outbox.changed.clear()

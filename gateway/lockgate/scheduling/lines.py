@@ -1,7 +1,7 @@
 """The one rule for who goes next, and for who must leave when too many wait.
 
 A retry goes first. Then comes the highest priority, and within it a conversation that is in the working set, and then
-the key that has the least running, with ties taking turns. A key's own requests go by their rank.
+the key that has the least running, with ties taking turns. A key's own requests go by their `order`.
 """
 
 import asyncio
@@ -20,7 +20,7 @@ from lockgate.scheduling.ticket import Ticket
 
 
 class Line(NamedTuple):
-    """Names the waiters that are alike under the rule, and wait for the same replicas."""
+    """Names the waiters that are alike under the rule, and wait for the same ranks."""
 
     is_retry: bool
     priority: int
@@ -37,7 +37,7 @@ class Waiter:
     demand: Demand | None
     """None while the request waits for there to be a replica at all."""
     line: Line
-    rank: float
+    order: float
     """Lower goes first within a line."""
     result: asyncio.Future[Reservation | Exception | None]
     since: float
@@ -55,7 +55,7 @@ class Lines:
         self._lines: dict[Line, list[Waiter]] = {}
 
     def add(self, waiter: Waiter) -> None:
-        insort(self._lines.setdefault(waiter.line, []), waiter, key=lambda each: each.rank)
+        insort(self._lines.setdefault(waiter.line, []), waiter, key=lambda each: each.order)
         self.count += 1
 
     def remove(self, waiter: Waiter) -> None:

@@ -1,7 +1,7 @@
-"""Which of the replicas that have room is best, and whether a request does better to wait a moment.
+"""Which of the ranks that have room is best, and whether a request does better to wait a moment.
 
 An engine prefills in order of arrival, so a request that is sent behind a long prompt waits for all of it. Under the
-cache-aware policy such a request is deferred: it waits briefly in the queue, and goes to whichever good replica frees
+cache-aware policy such a request is deferred: it waits briefly in the queue, and goes to whichever good rank frees
 up first.
 """
 
@@ -9,7 +9,7 @@ import itertools
 import random
 from collections.abc import Sequence
 
-from lockgate.replicas.replica import Replica
+from lockgate.replicas.rank import Rank
 from lockgate.scheduling.demand import Demand
 from lockgate.scheduling.policies import POLICIES
 from lockgate.scheduling.room import can_prefill
@@ -25,9 +25,9 @@ MIN_DEFERRED_TOKENS = 256
 MIN_FREE_SLOTS = 8
 
 
-def is_backed_up(replica: Replica) -> bool:
+def is_backed_up(rank: Rank) -> bool:
     """Whether it has so much to prefill that any prompt which can be deferred would be."""
-    return replica.load.total.prefill_tokens > BATCH_TOKENS
+    return rank.load.total.prefill_tokens > BATCH_TOKENS
 
 
 class Placement:
@@ -37,40 +37,39 @@ class Placement:
         self.policy: Policy = "cache-aware"
         self._turns = itertools.count(random.randrange(2**16))
 
-    def choose(self, replicas: list[Replica], demand: Demand) -> Replica:
-        if len(replicas) == 1:
-            return replicas[0]
+    def choose(self, ranks: list[Rank], demand: Demand) -> Rank:
+        if len(ranks) == 1:
+            return ranks[0]
         if demand.affinity.replica:
-            replicas = _named(demand.affinity.replica, replicas) or replicas
+            ranks = _named(demand.affinity.replica, ranks) or ranks
         if self.policy in ("least-load", "round-robin"):
-            # These policies have no reason to wait for one replica while another could start.
-            replicas = [replica for replica in replicas if can_prefill(replica, demand)] or replicas
-        turn = next(self._turns) % len(replicas)
-        return POLICIES[self.policy](replicas[turn:] + replicas[:turn], demand)
+            # These policies have no reason to wait for one rank while another could start.
+            ranks = [rank for rank in ranks if can_prefill(rank, demand)] or ranks
+        turn = next(self._turns) % len(ranks)
+        return POLICIES[self.policy](ranks[turn:] + ranks[:turn], demand)
 
-    def is_aimed(self, demand: Demand, replica: Replica, among: Sequence[Replica]) -> bool:
-        """Whether something that the client controls draws the request to this replica and not to the others."""
-        if demand.affinity.replica == replica.name:
+    def is_aimed(self, demand: Demand, rank: Rank, among: Sequence[Rank]) -> bool:
+        """Whether something that the client controls draws the request to this rank and not to the others."""
+        if demand.affinity.replica == rank.replica.name:
             return True
         if self.policy == "session" and demand.affinity.session:
             return True
         uses_cache = self.policy in ("cache-aware", "session")
-        return uses_cache and demand.uncached_on(replica) < max(map(demand.uncached_on, among))
+        return uses_cache and demand.uncached_on(rank) < max(map(demand.uncached_on, among))
 
-    def should_defer(self, replica: Replica, demand: Demand, deferred_seconds: float) -> bool:
-        """Whether the request had better wait for this replica's queued prefill to end."""
-        queued = replica.load.total.prefill_tokens
+    def should_defer(self, rank: Rank, demand: Demand, deferred_seconds: float) -> bool:
+        """Whether the request had better wait for this rank's queued prefill to end."""
+        queued = rank.load.total.prefill_tokens
         if not queued or demand.prompt_tokens < MIN_DEFERRED_TOKENS or self.policy != "cache-aware":
             return False
-        if replica.capacity - replica.load.total.candidates < MIN_FREE_SLOTS:
+        if rank.capacity - rank.load.total.candidates < MIN_FREE_SLOTS:
             return False
-        # An engine with several ranks prefills several prompts at once, and embeddings are all about throughput.
-        info = replica.contents.info
-        if info.ranks > 1 or info.embeds:
+        # Embeddings are all about throughput.
+        if rank.contents.info.embeds:
             return False
-        own = demand.uncached_on(replica) if deferred_seconds < COURTESY_SECONDS else 0
+        own = demand.uncached_on(rank) if deferred_seconds < COURTESY_SECONDS else 0
         return queued + own > BATCH_TOKENS
 
 
-def _named(name: str, replicas: Sequence[Replica]) -> list[Replica]:
-    return [replica for replica in replicas if replica.name == name]
+def _named(name: str, ranks: Sequence[Rank]) -> list[Rank]:
+    return [rank for rank in ranks if rank.replica.name == name]

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from lockgate import awake, metrics
 from lockgate.errors import Unavailable
-from lockgate.replicas.replica import Replica
+from lockgate.replicas.rank import Rank
 from lockgate.scheduling.demand import Demand
 from lockgate.scheduling.dispatcher import Dispatcher
 from lockgate.scheduling.door import Standing
@@ -22,8 +22,8 @@ from lockgate.scheduling.ticket import Ticket
 from lockgate.table import Limits, Policy
 
 RETRY_SECONDS = 2
-# A request ranks as if it had come a second later for each this many uncached tokens, so cheap prompts go first.
-TOKENS_PER_SECOND_OF_RANK = 12_500
+# A request counts as having come a second later for each this many uncached tokens, so cheap prompts go first.
+TOKENS_PER_SECOND_OF_ORDER = 12_500
 
 
 class Queue:
@@ -52,10 +52,10 @@ class Queue:
         self.door.is_enabled = policy == "cache-aware"
         self._limits = limits
 
-    def set_replicas(self, ready: Sequence[Replica]) -> None:
+    def set_ranks(self, ready: Sequence[Rank]) -> None:
         """Requests that none of these could serve leave the queue with no reservation."""
-        self._dispatcher.replicas = ready
-        self.door.working_set.set_replicas(ready)
+        self._dispatcher.ranks = ready
+        self.door.working_set.set_ranks(ready)
         staying: set[Line] = set()
         for waiter in self._lines.in_turn(staying):
             if waiter.demand and not waiter.demand.needs.among(ready):
@@ -65,24 +65,24 @@ class Queue:
         self.serve()
 
     def serve(self) -> None:
-        """Looks again for room, after something other than a reservation has changed a replica's load."""
+        """Looks again for room, after something other than a reservation has changed a rank's load."""
         self._dispatcher.serve()
 
     async def reserve(self, ticket: Ticket, demand: Demand) -> Reservation | None:
-        """Waits for a place on a replica, or raises Unavailable. Gives None if the demand's cohort cannot serve it."""
+        """Waits for a place on a rank, or raises Unavailable. Gives None if the demand's cohort cannot serve it."""
         eligible = self._dispatcher.eligible(ticket, demand)
         if not eligible:
             return None
         standing = self.door.greet(ticket, demand, eligible) if self.door.follows(demand) else Standing.ORDINARY
         if reservation := self._dispatcher.grant_at_once(ticket, demand, standing, eligible):
             return reservation
-        rank = ticket.arrived
+        order = ticket.arrived
         if standing is Standing.OUTSIDER:
             self.door.wait_outside(ticket, demand, eligible, self._limits.queue_seconds)
         else:
-            rank += min(map(demand.uncached_on, eligible)) / TOKENS_PER_SECOND_OF_RANK
+            order += min(map(demand.uncached_on, eligible)) / TOKENS_PER_SECOND_OF_ORDER
         with self._wait_seconds.time():
-            return await self._wait(ticket, demand, standing, rank, self._limits.queue_seconds)
+            return await self._wait(ticket, demand, standing, order, self._limits.queue_seconds)
 
     async def wait_for_replica(self, ticket: Ticket, seconds: float) -> bool:
         """Waits until `wake` is called or the time is over. False if the queue has no place for the request."""
@@ -102,10 +102,10 @@ class Queue:
                 staying.add(waiter.line)
 
     async def _wait(
-        self, ticket: Ticket, demand: Demand | None, standing: Standing, rank: float, seconds: float
+        self, ticket: Ticket, demand: Demand | None, standing: Standing, order: float, seconds: float
     ) -> Reservation | None:
         line = self._dispatcher.line_of(ticket, demand, standing)
-        waiter = Waiter(ticket, demand, line, rank, asyncio.get_running_loop().create_future(), since=time.monotonic())
+        waiter = Waiter(ticket, demand, line, order, asyncio.get_running_loop().create_future(), since=time.monotonic())
         self._join(waiter)
         began_at = time.monotonic()
         timer = awake.Timer(seconds, lambda: self._expire(waiter, seconds))

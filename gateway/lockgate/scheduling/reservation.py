@@ -1,10 +1,10 @@
-"""A request's place on a replica. Nothing else changes this gateway's load."""
+"""A request's place on a rank. Nothing else changes this gateway's load."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
 
 from lockgate.replicas.prefix_index import tokens_in
-from lockgate.replicas.replica import Replica
+from lockgate.replicas.rank import Rank
 from lockgate.scheduling.demand import Demand
 from lockgate.scheduling.door import Door
 from lockgate.scheduling.hints import HintFeed
@@ -30,7 +30,7 @@ class Ledger:
 
 
 class Reservation:
-    """One attempt's share of a replica's load. It follows the work as that gets done, and is released exactly once."""
+    """One attempt's share of a rank's load. It follows the work as that gets done, and is released exactly once."""
 
     __slots__ = (
         "_cache_tokens",
@@ -43,24 +43,26 @@ class Reservation:
         "_prefill_tokens",
         "_tenant",
         "_unstarted",
+        "rank",
         "replica",
     )
 
-    def __init__(self, replica: Replica, demand: Demand, ticket: Ticket, ledger: Ledger) -> None:
+    def __init__(self, rank: Rank, demand: Demand, ticket: Ticket, ledger: Ledger) -> None:
         tenant = ticket.tenant.name
-        self.replica = replica
+        self.rank = rank
+        self.replica = rank.replica
         self._demand = demand
         self._tenant = tenant
         self._ledger = ledger
         self._candidates = demand.candidates
         self._unstarted = demand.candidates
-        self._prefill_tokens = demand.uncached_on(replica)
+        self._prefill_tokens = demand.uncached_on(rank)
         self._made_tokens = 0
         self._output_tokens = ledger.output.tokens_for(demand)
         self._cache_tokens = demand.prompt_tokens + self._output_tokens
         """Its memory, apart from the whole blocks of its prompt. Those are counted once for all who share them."""
 
-        load = replica.load
+        load = rank.load
         new_prefix_tokens = 0
         if demand.prefix_keys:
             self._cache_tokens -= tokens_in(len(demand.prefix_keys))
@@ -72,33 +74,33 @@ class Reservation:
         self._publish(demand.prefix_keys)
         self._is_turn = bool(demand.prefix_keys) and ledger.door.follows(demand)
         if self._is_turn:
-            ledger.door.turn_began(ticket, demand, replica, self._output_tokens)
+            ledger.door.turn_began(ticket, demand, rank, self._output_tokens)
 
     def start_candidates(self, count: int) -> None:
         """This many more candidates have had their first token, so their prompts are prefilled."""
         # The second call of an attempt, for a grammar, finds its prompts in the cache and was not counted.
         if not self._unstarted:
             return
-        load = self.replica.load
+        load = self.rank.load
         prefilled = self._prefill_tokens * count // self._unstarted
         self._prefill_tokens -= prefilled
         self._unstarted -= count
         if not self._unstarted:
             load.starting -= 1
         load.add_own(0, -prefilled, 0)
-        self._ledger.hints.publish(self.replica, ())
+        self._ledger.hints.publish(self.rank, ())
         self._ledger.on_room()
 
     def decoded(self, tokens: int, now: float) -> None:
         """Candidates that had started have been given this many more tokens."""
-        load = self.replica.load
+        load = self.rank.load
         self._made_tokens += tokens
         if self._made_tokens > self._output_tokens:
             growth = self._made_tokens - self._output_tokens + GROWTH_TOKENS * self._candidates
             self._output_tokens += growth
             self._cache_tokens += growth
             load.add_own(0, 0, growth)
-            self._ledger.hints.publish(self.replica, ())
+            self._ledger.hints.publish(self.rank, ())
         if load.run.tokens:
             load.run.interrupt(now - IN_FLIGHT_SECONDS, load.total.prefill_tokens)
 
@@ -109,13 +111,13 @@ class Reservation:
         self._cache_tokens -= freed_tokens
         self._candidates -= count
         self._ledger.candidates_by_tenant[self._tenant] -= count
-        self.replica.load.add_own(-count, 0, -freed_tokens)
-        self._ledger.hints.publish(self.replica, ())
+        self.rank.load.add_own(-count, 0, -freed_tokens)
+        self._ledger.hints.publish(self.rank, ())
         self._ledger.on_room()
 
     def release(self) -> None:
         ledger = self._ledger
-        load = self.replica.load
+        load = self.rank.load
         prefix_keys = self._demand.prefix_keys
         freed_tokens = self._cache_tokens + (load.blocks.leave(prefix_keys) if prefix_keys else 0)
         if self._unstarted:
@@ -133,5 +135,5 @@ class Reservation:
 
     def _publish(self, prefix_keys: Sequence[int]) -> None:
         if prefix_keys:
-            self.replica.cache.add(prefix_keys)
-        self._ledger.hints.publish(self.replica, prefix_keys)
+            self.rank.cache.add(prefix_keys)
+        self._ledger.hints.publish(self.rank, prefix_keys)

@@ -2,16 +2,16 @@
 
 import time
 
-from lockgate.replicas.replica import Replica
+from lockgate.replicas.rank import Rank
 from lockgate.scheduling.demand import Demand
 
 # Past this many, further requests would only wait in the engine's own queue, which knows nothing of keys.
-STARTING_PER_REPLICA = 64
+STARTING_PER_RANK = 64
 # The rest of the cache is for answers that outgrow their price.
 USABLE_CACHE = 0.95
 # An engine works through a wide request by degrees, so one is let in once this part of the cache is free.
 WIDE_REQUEST_CACHE = 0.5
-# A request that needs more than this part of a cache may have to wait until a replica has all but emptied.
+# A request that needs more than this part of a cache may have to wait until a rank has all but emptied.
 LARGE_REQUEST_CACHE = 0.25
 # An engine's streams stand still for no more prefill than this, or than one prompt.
 MAX_RUN_TOKENS = 32_768
@@ -21,7 +21,7 @@ SHORT_PROMPT_TOKENS = 1024
 FIRST_TYPICAL_TOKENS = 1024
 MIN_TYPICAL_TOKENS = 256
 MAX_TYPICAL_TOKENS = 8192
-# The answers on a replica are at all stages, so they never take their whole length at the same time.
+# The answers on a rank are at all stages, so they never take their whole length at the same time.
 OUTPUT_SHARE = 0.7
 
 
@@ -43,12 +43,12 @@ class OutputEstimate:
             self._typical += 0.05 * (min(max(each, MIN_TYPICAL_TOKENS), MAX_TYPICAL_TOKENS) - self._typical)
 
 
-def has_room(replica: Replica, demand: Demand, output_tokens: int) -> bool:
-    """Whether the replica has a slot and the memory. An idle one takes anything."""
-    load = replica.load
-    if load.total.candidates >= replica.capacity or load.starting >= STARTING_PER_REPLICA:
+def has_room(rank: Rank, demand: Demand, output_tokens: int) -> bool:
+    """Whether the rank has a slot and the memory. An idle one takes anything."""
+    load = rank.load
+    if load.total.candidates >= rank.capacity or load.starting >= STARTING_PER_RANK:
         return False
-    info = replica.contents.info
+    info = rank.contents.info
     if not load.total.candidates or info.embeds:
         return True
     needed: float = demand.prompt_tokens + output_tokens
@@ -61,35 +61,35 @@ def has_room(replica: Replica, demand: Demand, output_tokens: int) -> bool:
     return needed <= free
 
 
-def kept_for(replicas: list[Replica], demand: Demand, output_tokens: int) -> list[Replica]:
-    """Those of the replicas that take no later request while this one waits for room.
+def kept_for(ranks: list[Rank], demand: Demand, output_tokens: int) -> list[Rank]:
+    """Those of the ranks that take no later request while this one waits for room.
 
     A large request keeps only the emptiest, or one client could have a whole model stand idle for it.
     """
-    if len(replicas) < 2:
-        return replicas
-    emptiest = min(replicas, key=lambda replica: replica.load.total.cache_tokens)
+    if len(ranks) < 2:
+        return ranks
+    emptiest = min(ranks, key=lambda rank: rank.load.total.cache_tokens)
     info = emptiest.contents.info
     is_large = not info.embeds and demand.prompt_tokens + output_tokens > LARGE_REQUEST_CACHE * info.cache_tokens
-    return [emptiest] if is_large else replicas
+    return [emptiest] if is_large else ranks
 
 
-def is_overcommitted(replica: Replica) -> bool:
+def is_overcommitted(rank: Rank) -> bool:
     """Whether it has been given more than it has room for, so that one more request would only lengthen its queue."""
-    load = replica.load
-    if load.total.candidates >= replica.capacity or load.run.tokens > 2 * MAX_RUN_TOKENS:
+    load = rank.load
+    if load.total.candidates >= rank.capacity or load.run.tokens > 2 * MAX_RUN_TOKENS:
         return True
-    return load.total.cache_tokens > replica.contents.info.cache_tokens
+    return load.total.cache_tokens > rank.contents.info.cache_tokens
 
 
-def can_prefill(replica: Replica, demand: Demand) -> bool:
-    """Whether the replica's streams can bear this prompt's prefill now."""
-    run = replica.load.run
-    info = replica.contents.info
+def can_prefill(rank: Rank, demand: Demand) -> bool:
+    """Whether the rank's streams can bear this prompt's prefill now."""
+    run = rank.load.run
+    info = rank.contents.info
     if info.embeds:
         return True
     if run.tokens:
-        return run.tokens + demand.uncached_on(replica) <= MAX_RUN_TOKENS * info.ranks
-    if demand.prompt_tokens <= SHORT_PROMPT_TOKENS or not replica.load.total.candidates:
+        return run.tokens + demand.uncached_on(rank) <= MAX_RUN_TOKENS
+    if demand.prompt_tokens <= SHORT_PROMPT_TOKENS or not rank.load.total.candidates:
         return True
-    return time.monotonic() >= run.rest_until or demand.uncached_on(replica) <= SHORT_PROMPT_TOKENS
+    return time.monotonic() >= run.rest_until or demand.uncached_on(rank) <= SHORT_PROMPT_TOKENS

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 
+from lockgate.replicas.rank import Rank
 from lockgate.replicas.replica import Replica
 from lockgate.tenants import Tenant
 
@@ -40,11 +41,11 @@ class Ticket:
         """Names the turn of a conversation that it continues."""
         self.switches_left = MAX_SWITCHES
 
-    def prefers(self, replicas: list[Replica]) -> list[Replica]:
-        """Leaves out those that failed it, failed its like, or say that they are full, as long as any remain."""
-        if len(replicas) == 1:
-            return replicas
+    def prefers(self, ranks: list[Rank]) -> list[Rank]:
+        """Leaves out the replicas that failed it, failed its like, or say that they are full, while any remain."""
+        if len(ranks) == 1:
+            return ranks
         for unwanted in (self.failed_on, self.shunned):
             if unwanted:
-                replicas = [replica for replica in replicas if replica not in unwanted] or replicas
-        return [replica for replica in replicas if not replica.fullness.is_full] or replicas
+                ranks = [rank for rank in ranks if rank.replica not in unwanted] or ranks
+        return [rank for rank in ranks if not rank.fullness.is_full] or ranks

@@ -7,13 +7,12 @@ from types import SimpleNamespace
 
 from lockgate.fleet.peers import Peers
 from lockgate.notifier import Notifier
-from lockgate.replicas.load import Share
 from lockgate.scheduling.gauge import TrafficGauge
 from lockgate.scheduling.hints import HintFeed
 from lockgate.scheduling.queue import Queue
 from lockgate.scheduling.ticket import Ticket
 from lockgate.table import Limits, RouteTable
-from tests.support.replicas import replicas
+from tests.support.replicas import ranks
 from tests.support.simulation.engine import Engine
 
 BACKEND = "m"
@@ -23,21 +22,21 @@ HINT_SECONDS = 0.002
 
 class Gateway:
     def __init__(self, engines, hardware, policy, limits):
-        self.replicas = replicas(len(engines), cache_tokens=hardware.cache_tokens)
+        self.ranks = ranks(len(engines), cache_tokens=hardware.cache_tokens)
         self.hints = HintFeed()
-        self.hints.set_addresses({replica: (BACKEND, replica.name) for replica in self.replicas})
+        self.hints.set_addresses({rank: (BACKEND, rank.name) for rank in self.ranks})
         self.queue = Queue(BACKEND, self.hints, TrafficGauge(Notifier()))
         self.queue.configure(policy, limits)
-        self.queue.set_replicas(self.replicas)
-        self._engines = dict(zip(self.replicas, engines, strict=True))
+        self.queue.set_ranks(self.ranks)
+        self._engines = dict(zip(self.ranks, engines, strict=True))
         self._peers = Peers(self.hints.gateway_id)
-        self._peers.apply(RouteTable(), [SimpleNamespace(name=BACKEND, replicas=self.replicas, queue=self.queue)])
+        self._peers.apply(RouteTable(), [SimpleNamespace(name=BACKEND, ranks=self.ranks, queue=self.queue)])
 
     async def answer(self, tenant, demand, answer_tokens):
         """Gives the engine's finished request and the time that it waited here, or raises Unavailable."""
         ticket = Ticket(tenant)
         reservation = await self.queue.reserve(ticket, demand)
-        request = await self._engines[reservation.replica].answer(demand, answer_tokens, reservation)
+        request = await self._engines[reservation.rank].answer(demand, answer_tokens, reservation)
         reservation.release()
         return request, ticket.waited_seconds
 
@@ -45,13 +44,8 @@ class Gateway:
         last_poll = time.monotonic()
         while True:
             await asyncio.sleep(POLL_SECONDS)
-            for replica, engine in self._engines.items():
-                status = engine.status()
-                load = replica.load
-                replica.vitals.observe(status)
-                load.set_reported(Share(status.running + status.waiting, status.prefill_tokens, status.cache_tokens))
-                if not replica.vitals.is_prefilling:
-                    load.run.interrupt(last_poll, load.total.prefill_tokens)
+            for rank, engine in self._engines.items():
+                rank.replica.take_status(engine.status(), last_reported=last_poll)
             last_poll = time.monotonic()
             self.queue.door.working_set.keep_up(last_poll)
             self.queue.serve()

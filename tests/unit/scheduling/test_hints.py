@@ -6,12 +6,12 @@ from msgspec import msgpack
 
 from lockgate.replicas.load import Share
 from lockgate.scheduling.hints import Hint, HintFeed
-from tests.support.replicas import replicas
+from tests.support.replicas import ranks
 
 
 async def test_a_replica_that_is_listed_anew_is_said_to_have_none_of_its_old_load():
     """A peer that missed the table without it would otherwise count that load for as long as this gateway is idle."""
-    (before,), (after,) = replicas(1), replicas(1)
+    (before,), (after,) = ranks(1), ranks(1)
     feed, sent = HintFeed(), asyncio.Queue()
     before.load.add_own(5, 0, 0)
     feed.set_addresses({before: ("m", "r0")})

@@ -12,7 +12,7 @@ from lockgate.replicas.load import Share
 from lockgate.scheduling import shedding
 from lockgate.scheduling.shedding import Shedding
 from lockgate.tenants import Tenant
-from tests.support.replicas import ask, queue_for, replicas, settle, text
+from tests.support.replicas import ask, queue_for, ranks, settle, text
 
 
 async def how_many_run(queue, prompts, **options):
@@ -28,25 +28,25 @@ async def how_many_run(queue, prompts, **options):
 
 
 async def test_prompts_are_let_in_as_far_as_the_cache_holds_them():
-    queue = queue_for(replicas(1, cache_tokens=100_000))
+    queue = queue_for(ranks(1, cache_tokens=100_000))
     assert await how_many_run(queue, (text(seed, 10_000) for seed in range(20))) == 9
 
 
 async def test_a_shared_prefix_takes_its_room_once():
-    queue, system = queue_for(replicas(1, cache_tokens=30_000)), text("system", 10_240)
+    queue, system = queue_for(ranks(1, cache_tokens=30_000)), text("system", 10_240)
     assert await how_many_run(queue, (system + text(seed, 1024) for seed in range(30))) == 17
 
 
 async def test_an_open_ended_answer_is_priced_as_a_typical_one_and_a_certain_one_in_full():
     def queue():
-        return queue_for(replicas(1, cache_tokens=131_072))
+        return queue_for(ranks(1, cache_tokens=131_072))
 
     assert await how_many_run(queue(), [[1]] * 100, max_tokens=131_000) == 100
     assert await how_many_run(queue(), [[1]] * 100, max_tokens=30_000, min_tokens=30_000) == 4
 
 
 async def test_an_answer_that_outgrows_its_price_keeps_newcomers_out():
-    queue = queue_for(replicas(1, cache_tokens=10_000))
+    queue = queue_for(ranks(1, cache_tokens=10_000))
     long = await (await ask(queue, max_tokens=9900))
     long.start_candidates(1)
     long.decoded(9000, now=0)
@@ -57,56 +57,56 @@ async def test_an_answer_that_outgrows_its_price_keeps_newcomers_out():
 
 
 async def test_a_request_that_needs_a_whole_engine_keeps_one_replica_from_other_keys_and_not_all():
-    fleet = replicas(3, cache_tokens=100_000)
+    fleet = ranks(3, cache_tokens=100_000)
     queue = queue_for(fleet, "least-load")
     running = [await (await ask(queue, tenant=Tenant("busy"))) for _ in range(3)]
     whole = await ask(queue, tenant=Tenant("greedy"), max_tokens=99_000, min_tokens=99_000)
     others = [await ask(queue, tenant=Tenant("other")) for _ in range(10)]
     assert all(task.done() for task in others) and not whole.done()
 
-    (kept,) = set(fleet) - {task.result().replica for task in others}
-    next(each for each in running if each.replica is kept).release()
-    assert (await whole).replica is kept
+    (kept,) = set(fleet) - {task.result().rank for task in others}
+    next(each for each in running if each.rank is kept).release()
+    assert (await whole).rank is kept
 
 
 async def test_long_prompts_go_one_at_a_time_and_the_streams_get_a_rest_between_them():
-    (replica,) = replicas(1)
-    queue = queue_for([replica], "least-load")
+    (rank,) = ranks(1)
+    queue = queue_for([rank], "least-load")
     first, second = [await ask(queue, text(seed, 60_000)) for seed in (0, 1)]
     await asyncio.sleep(0.01)
     assert (first.done(), second.done()) == (True, False)
     first.result().start_candidates(1)
-    assert replica.load.own.candidates == 1
-    assert (await second).replica.load.own.candidates == 2
+    assert rank.load.own.candidates == 1
+    assert (await second).rank.load.own.candidates == 2
 
 
 async def test_work_that_only_the_engine_reports_takes_room_and_work_that_has_just_ended_does_not():
-    (replica,) = replicas(1, capacity=4)
-    queue = queue_for([replica])
+    (rank,) = ranks(1, capacity=4)
+    queue = queue_for([rank])
     for reservation in [await (await ask(queue)) for _ in range(4)]:
         reservation.release()
-    replica.load.set_reported(Share(candidates=4))
-    assert replica.load.total == Share()
-    replica.load.set_reported(Share(candidates=3))
+    rank.load.set_reported(Share(candidates=4))
+    assert rank.load.total == Share()
+    rank.load.set_reported(Share(candidates=3))
     assert await how_many_run(queue, [[1]] * 4) == 1
 
 
 async def test_a_request_yields_to_a_more_deserving_one_at_another_gateway():
-    (replica,) = replicas(1)
-    queue = queue_for([replica])
-    replica.claims.set_peer(
+    (rank,) = ranks(1)
+    queue = queue_for([rank])
+    rank.claims.set_peer(
         "peer", Precedence(is_new=True, negated_priority=-1, is_not_resident=True, running=5, gateway="peer")
     )
     low, high = [await ask(queue, tenant=Tenant("key", priority=priority)) for priority in (0, 2)]
     assert (low.done(), high.done()) == (False, True)
-    replica.claims.set_peer("peer", None)
+    rank.claims.set_peer("peer", None)
     queue.serve()
     assert await low
 
 
 @pytest.mark.parametrize("seed", range(20))
 async def test_whatever_happens_to_requests_all_load_is_given_back(seed):
-    rng, fleet = random.Random(seed), replicas(3, capacity=12, cache_tokens=20_000)
+    rng, fleet = random.Random(seed), ranks(3, capacity=12, cache_tokens=20_000)
     queue, tasks, running = queue_for(fleet, max_queued_requests=10), [], []
     for _ in range(150):
         if rng.random() < 0.5:

@@ -12,7 +12,7 @@ from lockgate.conversations.turns import Began, Displaced, Ended, Returned, tip_
 from lockgate.conversations.working_set import WorkingSet
 from lockgate.replicas.prefix_index import prefix_keys
 from lockgate.tenants import Tenant
-from tests.support.replicas import replicas, text
+from tests.support.replicas import ranks, text
 from tests.support.simulation.agents import Agents, simulate
 
 
@@ -57,18 +57,18 @@ def test_every_swap_is_planned_in_time_and_they_leave_the_engines_time_to_decode
 
 
 def test_a_prefix_that_residents_share_takes_its_room_once():
-    (replica,), working_set = replicas(1), WorkingSet()
-    working_set.set_replicas([replica])
+    (rank,), working_set = ranks(1), WorkingSet()
+    working_set.set_ranks([rank])
     for seed in range(3):
         keys = prefix_keys(text("system", 8192) + text(seed, 2048), None, None)
-        working_set.apply(Began(replica.name, keys, 10_240, "ann", 0, None))
-    assert working_set.used_tokens(replica) == 8192 + 3 * 2048
+        working_set.apply(Began(rank.name, keys, 10_240, "ann", 0, None))
+    assert working_set.used_tokens(rank) == 8192 + 3 * 2048
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_no_room_stays_counted_whatever_moments_are_lost_or_repeated(seed):
-    chance, fleet, working_set = random.Random(seed), replicas(2, cache_tokens=30_000), WorkingSet()
-    working_set.set_replicas(fleet)
+    chance, fleet, working_set = random.Random(seed), ranks(2, cache_tokens=30_000), WorkingSet()
+    working_set.set_ranks(fleet)
     prompts = [text(chance.randrange(6), chance.randrange(2048, 9000)) for _ in range(20)]
     for _ in range(300):
         prompt = chance.choice(prompts)
@@ -76,10 +76,10 @@ def test_no_room_stays_counted_whatever_moments_are_lost_or_repeated(seed):
         began = Began(chance.choice(fleet).name, keys, len(prompt), "ann", 0, working_set.earlier_tip(keys))
         tip = tip_of(keys)
         working_set.apply(chance.choice([began, began, Ended(tip, "ann"), Returned(tip), Displaced(tip)]), "peer")
-        assert all(0 <= working_set.used_tokens(replica) <= sum(map(len, prompts)) for replica in fleet)
+        assert all(0 <= working_set.used_tokens(rank) <= sum(map(len, prompts)) for rank in fleet)
     working_set.forget_peer("peer")
     working_set.keep_up(float("1e18"))
-    assert (len(working_set), [working_set.used_tokens(replica) for replica in fleet]) == (0, [0, 0])
+    assert (len(working_set), [working_set.used_tokens(rank) for rank in fleet]) == (0, [0, 0])
 
 
 def test_agents_that_outgrow_the_cache_get_twice_the_turns_and_none_starves():
@@ -98,7 +98,7 @@ def test_a_gateway_that_forgets_its_working_set_refuses_nobody():
         await asyncio.sleep(200)
         (gateway,) = fleet.gateways
         gateway.queue.door.working_set = WorkingSet()
-        gateway.queue.set_replicas(gateway.replicas)
+        gateway.queue.set_ranks(gateway.ranks)
         await asyncio.Event().wait()
 
     result = simulate([Agents(count=24)], beside=forget)

@@ -1,0 +1,58 @@
+"""The part of an engine that a request is sent to."""
+
+from typing import TYPE_CHECKING
+
+from lockgate.engine.transport import EngineStatus
+from lockgate.replicas.claims import Claims
+from lockgate.replicas.load import Load, Share
+from lockgate.replicas.prefix_index import PrefixIndex, stable_hash
+
+if TYPE_CHECKING:
+    from lockgate.replicas.replica import Contents, Replica
+
+# A rank's name is its replica's, and but for the first rank this mark and its number.
+NUMBER_MARK = "#"
+
+
+class Rank:
+    """One of a replica's schedulers, with its own slots, queue and cache. Most replicas have one.
+
+    Scheduling chooses among ranks, and reservations change their load. Health belongs to the replica.
+    """
+
+    contents: "Contents"
+    """This, `ready_since` and `fullness` are the replica's. They are kept here too, since every choice reads them."""
+
+    def __init__(self, replica: "Replica", number: int) -> None:
+        self.replica = replica
+        self.number = number
+        self.name = f"{replica.name}{NUMBER_MARK}{number}" if number else replica.name
+        self.name_hash = stable_hash(self.name)
+        self.ready_since = 0.0
+        self.fullness = replica.fullness
+
+        self.load = Load()
+        self.cache = PrefixIndex()
+        self.claims = Claims()
+        self.status: EngineStatus | None = None
+        """Its part of the engine's latest report, if that gives any."""
+        self.capacity = 0
+        """How many candidates it may run at once, for all gateways together."""
+        self.in_foreign_share = False
+        """Gateways that hear each other share the ranks out, and this one fell to another gateway."""
+
+    @property
+    def adapters(self) -> frozenset[str]:
+        return self.replica.adapters
+
+    def mark_ready(self) -> None:
+        self.contents = self.replica.contents
+        self.ready_since = self.replica.ready_since
+        self.cache.limit_tokens(self.contents.info.cache_tokens)
+
+    def take_status(self, status: EngineStatus | None) -> None:
+        self.status = status
+        if status is None:
+            self.load.set_reported(Share())
+        else:
+            self.load.set_reported(Share(status.running + status.waiting, status.prefill_tokens, status.cache_tokens))
