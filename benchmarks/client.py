@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Self, cast
@@ -111,14 +112,20 @@ class Connection(asyncio.Protocol):
         self._transport.abort()
 
     def post(
-        self, body: bytes, path: str = "/v1/chat/completions", *, awaits_text: bool = False
+        self,
+        body: bytes,
+        path: str = "/v1/chat/completions",
+        *,
+        awaits_text: bool = False,
+        headers: Mapping[str, str] | None = None,
     ) -> "asyncio.Future[Answer]":
         """With `awaits_text`, a chat stream's headers and role-only chunks do not count as its first token."""
         self._done = asyncio.get_running_loop().create_future()
         self._awaits_text = awaits_text
+        more = "".join(f"{name}: {value}\r\n" for name, value in headers.items()) if headers else ""
         head = (
             f"POST {path} HTTP/1.1\r\nhost: 127.0.0.1\r\nauthorization: Bearer {KEY}\r\naccept: */*\r\n"
-            f"user-agent: benchmark\r\ncontent-type: application/json\r\ncontent-length: {len(body)}\r\n\r\n"
+            f"user-agent: benchmark\r\ncontent-type: application/json\r\ncontent-length: {len(body)}\r\n{more}\r\n"
         )
         self._answer = Answer(time.perf_counter())
         if self._transport.is_closing():

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import subprocess
 import sys
 import time
@@ -15,7 +16,16 @@ from benchmarks.client import KEY, Connection, WrongAnswer, chat, check_chat
 from benchmarks.processes import Engines, Process, Stage, free_port
 from lockgate.table import BackendRoute, ClientKey, ReplicaRoute, RouteTable, key_digest
 
-PEERS = {"smg": "smg==1.13.0", "sglang-router": "sglang-router==0.3.2", "litellm": "litellm[proxy]==1.108.22"}
+PEERS = {
+    "dynamo": "ai-dynamo==1.6.1",
+    "smg": "smg==1.13.0",
+    "sglang-router": "sglang-router==0.3.2",
+    "litellm": "litellm[proxy]==1.108.22",
+}
+# Dynamo declares much that its routers do not import, so it is installed without that, beside these.
+_OWN_DEPENDENCIES = {
+    "dynamo": ["ai-dynamo-runtime==1.6.1", "aiohttp", "msgspec", "packaging", "prometheus-client", "pyyaml", "uvloop"]
+}
 START_SECONDS = 90
 
 LOCKGATE = "Lockgate"
@@ -45,13 +55,17 @@ class Gateway:
             await asyncio.sleep(0.05)
 
 
-def _installed(peer: str) -> Path:
+def installed(peer: str) -> Path:
     """The `bin` folder of the peer's own environment: two of them install a command named `smg`."""
     folder = model.STATE / "peers" / PEERS[peer].replace("[proxy]", "").replace("==", "-")
     if not (folder / "installed").exists():
         uv = [sys.executable, "-m", "uv", "--quiet"]
         subprocess.run([*uv, "venv", "--clear", "--python", sys.executable, folder], check=True)
-        subprocess.run([*uv, "pip", "install", "--python", folder, PEERS[peer]], check=True)
+        install = [*uv, "pip", "install", "--python", folder]
+        if peer in _OWN_DEPENDENCIES:
+            subprocess.run([*install, *_OWN_DEPENDENCIES[peer]], check=True)
+            install.append("--no-deps")
+        subprocess.run([*install, PEERS[peer]], check=True)
         (folder / "installed").touch()
     return folder / "bin"
 
@@ -89,7 +103,7 @@ def lockgates(
         **table_fields,
     )
     # An older gateway refuses fields that it does not know, so only those that were set are written.
-    config = _write(f"lockgate-{admin_ports[0]}.json", table.model_dump_json(exclude_unset=True))
+    config = _write(f"lockgate-{os.getpid()}-{admin_ports[0]}.json", table.model_dump_json(exclude_unset=True))
     env = {"PYTHONPATH": str(checkout / "gateway")} if checkout else {}
     gateways = []
     for admin_port in admin_ports:
@@ -116,29 +130,18 @@ def _router(stage: Stage, urls: Sequence[str], command: Sequence[object], flags:
     return Gateway(stage.start("router", command, stage.gateway_cores, **_offline(urls)), port)
 
 
-def smg_http(stage: Stage, urls: Sequence[str], *flags: object) -> Gateway:
-    routing = ["--policy", "cache_aware", "--worker-urls", *urls, "--disable-tokenizer-autoload"]
-    return _router(stage, urls, [_installed("smg") / "smg", "launch"], [*routing, *flags])
+def smg_http(stage: Stage, urls: Sequence[str], *flags: object, policy: str = "cache_aware") -> Gateway:
+    routing = ["--policy", policy, "--worker-urls", *urls, "--disable-tokenizer-autoload"]
+    return _router(stage, urls, [installed("smg") / "smg", "launch"], [*routing, *flags])
 
 
 def smg_grpc(stage: Stage, engines: Engines) -> Gateway:
     flags = ["--policy", "cache_aware", "--worker-urls", *engines.grpc, "--model-path", model.FOLDER]
-    return _router(stage, engines.http, [_installed("smg") / "smg", "launch"], [*flags, "--tokenizer-cache-enable-l1"])
-
-
-def smg_mesh(stage: Stage, engines: Engines, count: int, *flags: object) -> list[Gateway]:
-    ports = [free_port() for _ in range(count)]
-    gateways = []
-    for index, port in enumerate(ports):
-        mesh = ["--enable-mesh", "--mesh-server-name", f"node{index}", "--mesh-port", port]
-        mesh += ["--mesh-host", "127.0.0.1", "--mesh-advertise-host", "127.0.0.1"]
-        mesh += ["--mesh-peer-urls", f"127.0.0.1:{ports[0]}"] if index else []
-        gateways.append(smg_http(stage, engines.http, *mesh, *flags))
-    return gateways
+    return _router(stage, engines.http, [installed("smg") / "smg", "launch"], [*flags, "--tokenizer-cache-enable-l1"])
 
 
 def sglang_router(stage: Stage, engines: Engines) -> Gateway:
-    command = [_installed("sglang-router") / "python", "-m", "sglang_router.launch_router"]
+    command = [installed("sglang-router") / "python", "-m", "sglang_router.launch_router"]
     return _router(stage, engines.http, command, ["--policy", "cache_aware", "--worker-urls", *engines.http])
 
 
@@ -154,7 +157,7 @@ def litellm(stage: Stage, engines: Engines) -> Gateway:
     bundled = "MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "BLOG_POSTS", "POLICY_TEMPLATES", "AUTOROUTER_PRESETS"
     env = {f"LITELLM_LOCAL_{name}": "True" for name in bundled} | _offline(engines.http)
     env |= {"LITELLM_MASTER_KEY": KEY, "LITELLM_LOG": "ERROR", "LITELLM_MODE": "PRODUCTION"}
-    command = [_installed("litellm") / "litellm", "--config", config, "--host", "127.0.0.1", "--port", port]
+    command = [installed("litellm") / "litellm", "--config", config, "--host", "127.0.0.1", "--port", port]
     return Gateway(stage.start("litellm", command, stage.gateway_cores, **env), port)
 
 

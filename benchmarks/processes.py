@@ -101,6 +101,7 @@ class Stage(ExitStack):
         super().__init__()
         self.gateway_cores = GATEWAY_CORES if pinned else ALL_CORES
         self._driver_cores = DRIVER_CORES if pinned else ALL_CORES
+        self._processes: list[Process] = []
 
     def __enter__(self) -> Self:
         os.sched_setaffinity(0, self._driver_cores)
@@ -110,7 +111,13 @@ class Stage(ExitStack):
     def start(self, name: str, command: Sequence[object], cores: set[int], **env: str) -> Process:
         process = Process(name, command, cores, env)
         self.callback(process.stop)
+        self._processes.append(process)
         return process
+
+    def check(self) -> None:
+        """Fails if a process has ended, since figures that were taken without it would mislead."""
+        for process in self._processes:
+            process.check()
 
     async def engines(self, *flags: str, http: int, grpc: int = 0) -> Engines:
         http_ports, grpc_ports = [free_port() for _ in range(http)], [free_port() for _ in range(grpc)]

@@ -10,7 +10,6 @@ import tokenizers
 import uvloop
 
 from benchmarks.engines import grpc
-from benchmarks.engines.gpu import Gpu
 from benchmarks.engines.http import HttpEngine
 from benchmarks.engines.http2 import GrpcServer
 from benchmarks.engines.jobs import Metronome
@@ -23,8 +22,7 @@ async def serve(options: argparse.Namespace) -> None:
     for port in options.grpc:
         await loop.create_server(partial(GrpcServer, grpc.handlers(Metronome())), "127.0.0.1", port)
     for port in options.http:
-        scheduler = Gpu() if options.gpu else Metronome()
-        engine = partial(HttpEngine, scheduler, options.style, embeds=options.embed, reports_load=not options.hide_load)
+        engine = partial(HttpEngine, Metronome(), options.style, embeds=options.embed)
         await loop.create_server(engine, "127.0.0.1", port, backlog=4096)
     await asyncio.Event().wait()
 
@@ -32,9 +30,7 @@ async def serve(options: argparse.Namespace) -> None:
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--http", type=int, nargs="*", default=[], metavar="PORT")
 parser.add_argument("--grpc", type=int, nargs="*", default=[], metavar="PORT")
-parser.add_argument("--gpu", action="store_true", help="keep a prefix cache and take the time that a GPU would")
 parser.add_argument("--embed", action="store_true", help="be an embedding model")
-parser.add_argument("--hide-load", action="store_true", help="answer 404 to /v1/loads")
 parser.add_argument("--style", choices=get_args(Style), default="prose")
 tokenizers.set_max_threads(1)
 # A collection's pause would be taken for the gateway's.

@@ -8,7 +8,7 @@ from smg_grpc_proto.generated import sglang_scheduler_pb2 as smg  # type: ignore
 from benchmarks import model
 from benchmarks.engines.http import MAX_RUNNING
 from benchmarks.engines.http2 import Call, Handler
-from benchmarks.engines.jobs import CACHE_TOKENS, Job, Scheduler
+from benchmarks.engines.jobs import CACHE_TOKENS, Job, Metronome
 from benchmarks.model import Script
 from lockgate.engine import sglang_pb2
 from lockgate.engine.grpc_messages import SERVICE
@@ -88,11 +88,11 @@ def _constant(message: Any) -> Handler:
     return lambda call, _: call.reply(message.SerializeToString(), last=True)
 
 
-def handlers(scheduler: Scheduler) -> dict[str, Handler]:
+def handlers(scheduler: Metronome) -> dict[str, Handler]:
     return _smg_handlers(scheduler) | _native_handlers(scheduler)
 
 
-def _native_handlers(scheduler: Scheduler) -> dict[str, Handler]:
+def _native_handlers(scheduler: Metronome) -> dict[str, Handler]:
     server = sglang_pb2.ServerInfo(
         max_context_length=model.CONTEXT_TOKENS,
         max_total_num_tokens=CACHE_TOKENS,
@@ -108,7 +108,7 @@ def _native_handlers(scheduler: Scheduler) -> dict[str, Handler]:
     return {SERVICE + name: handler for name, handler in methods.items()}
 
 
-def _smg_handlers(scheduler: Scheduler) -> dict[str, Handler]:
+def _smg_handlers(scheduler: Metronome) -> dict[str, Handler]:
     info = smg.GetModelInfoResponse(
         model_path=str(model.FOLDER),
         tokenizer_path=str(model.FOLDER),

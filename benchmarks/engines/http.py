@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import Any, cast
 
@@ -10,7 +9,7 @@ import httptools
 from msgspec import Raw, Struct, field, json
 
 from benchmarks import model
-from benchmarks.engines.jobs import CACHE_TOKENS, Job, Scheduler
+from benchmarks.engines.jobs import CACHE_TOKENS, Job, Metronome
 from benchmarks.model import Script, Style
 
 MAX_RUNNING = 16_384
@@ -53,7 +52,6 @@ class _Generate(Struct):
     rid: str
     input_ids: list[int]
     sampling_params: _Sampling = field(default_factory=_Sampling)
-    cache_salt: str | None = None
     return_logprob: bool = False
     top_logprobs_num: int = 0
 
@@ -133,19 +131,15 @@ class _GenerateJob(_HttpJob):
             model.script(style, sampling.max_new_tokens), sampling.stream_interval or 1, sampling.temperature
         )
         self.transport = transport
-        self.salt = request.cache_salt
         self._request = request
         self._alternatives = request.top_logprobs_num if request.return_logprob else None
         self._own_fields = b""
         transport.write(_STREAM_HEAD)
 
-    def prompt_ids(self) -> Sequence[int]:
-        return self._request.input_ids
-
     def write(self, start: int, end: int) -> None:
         if not start:
-            own = self._request.rid.encode(), len(self._request.input_ids), self.cached_tokens
-            self._own_fields = b',"id":"%b","prompt_tokens":%d,"cached_tokens":%d}}' % own
+            own = self._request.rid.encode(), len(self._request.input_ids)
+            self._own_fields = b',"id":"%b","prompt_tokens":%d,"cached_tokens":0}}' % own
         event = _chunk(_native_event(self.script, start, end, self._alternatives) + self._own_fields)
         self.transport.write(event + _STREAM_END if end == self.length else event)
 
@@ -158,12 +152,6 @@ class _ChatJob(_HttpJob):
         self._request = request
         if request.stream:
             transport.write(_STREAM_HEAD)
-
-    def prompt_ids(self) -> Sequence[int]:
-        """What the model's own template gives for a chat that begins with a system message."""
-        turns = json.decode(self._request.messages)
-        text = "".join(f"<|im_start|>{turn['role']}\n{turn['content']}<|im_end|>\n" for turn in turns)
-        return model.tokenizer().encode(text + "<|im_start|>assistant\n").ids
 
     def write(self, start: int, end: int) -> None:
         if self._request.stream:
@@ -185,8 +173,7 @@ def _embeddings(request: _Encode) -> object:
 
 
 class HttpEngine(asyncio.Protocol):
-    def __init__(self, scheduler: Scheduler, style: Style, *, embeds: bool, reports_load: bool) -> None:
-        self._reports_load = reports_load
+    def __init__(self, scheduler: Metronome, style: Style, *, embeds: bool) -> None:
         self._scheduler = scheduler
         self._style = style
         self._embeds = embeds
@@ -219,7 +206,7 @@ class HttpEngine(asyncio.Protocol):
             self._scheduler.submit(_ChatJob(self._transport, json.decode(body, type=_Chat), self._style))
         elif path == b"/encode":
             self._transport.write(_whole(json.encode(_embeddings(json.decode(body, type=_Encode)))))
-        elif path == b"/simulated/loads" or (path == b"/v1/loads" and self._reports_load):
+        elif path == b"/v1/loads":
             limits = {"dp_rank": 0, "max_total_num_tokens": CACHE_TOKENS, "max_running_requests": MAX_RUNNING}
             load = {"timestamp": time.time(), "cache_hit_rate": 0.0, "utilization": 0.0, **limits}
             self._transport.write(_whole(json.encode({"version": "1.0.1", "loads": [load | self._scheduler.load()]})))

@@ -1,8 +1,6 @@
 """A request inside an engine, whatever its wire format, and the scheduler that only keeps a pace."""
 
 import asyncio
-from collections.abc import Sequence
-from typing import Protocol
 
 from benchmarks.model import Script
 
@@ -13,9 +11,6 @@ CACHE_TOKENS = 1_000_000
 class Job:
     """Subclasses write the tokens in one wire format."""
 
-    prompt_tokens = 0
-    cached_tokens = 0
-    salt: str | None = None
     sent = 0
 
     def __init__(self, script: Script, interval: int, temperature: float | None) -> None:
@@ -25,9 +20,6 @@ class Job:
         """Tokens in each event after the first."""
         # Every gateway forwards the temperature, so a client picks the pace with it.
         self.paced = temperature == 1
-
-    def prompt_ids(self) -> Sequence[int]:
-        raise NotImplementedError
 
     def write(self, start: int, end: int) -> None:
         raise NotImplementedError
@@ -43,13 +35,6 @@ class Job:
         self.write(self.sent, end)
         self.sent = end
         return min(self.interval, self.length - end)
-
-
-class Scheduler(Protocol):
-    def submit(self, job: Job) -> None: ...
-
-    def load(self) -> dict[str, object]:
-        """One rank's entry in `/v1/loads`."""
 
 
 class Metronome:
@@ -76,6 +61,7 @@ class Metronome:
             self._unpaced.append((job, tokens))
 
     def load(self) -> dict[str, object]:
+        """One rank's entry in `/v1/loads`."""
         running = len(self._unpaced) + sum(map(len, self._paced.values()))
         return {"num_running_reqs": running, "num_waiting_reqs": 0, "num_used_tokens": 0, "token_usage": 0.0}
 

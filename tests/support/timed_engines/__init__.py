@@ -5,6 +5,18 @@ be tested on a machine without a GPU. `scripts/timed-engines` starts some from t
 """
 
 from tests.support.timed_engines.engines import CACHE_TOKENS, TimedEngine, timed_engines
+from tests.support.timed_engines.forked import ForkedEngine, Hardware, forked_engines, install_timed_engines
 from tests.support.timed_engines.model import CONTEXT_TOKENS, WORD, Speeds
 
-__all__ = ["CACHE_TOKENS", "CONTEXT_TOKENS", "WORD", "Speeds", "TimedEngine", "timed_engines"]
+__all__ = [
+    "CACHE_TOKENS",
+    "CONTEXT_TOKENS",
+    "WORD",
+    "ForkedEngine",
+    "Hardware",
+    "Speeds",
+    "TimedEngine",
+    "forked_engines",
+    "install_timed_engines",
+    "timed_engines",
+]

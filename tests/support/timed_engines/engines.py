@@ -16,9 +16,10 @@ from tests.support.timed_engines.model import CONTEXT_TOKENS, Speeds, write_mode
 CACHE_TOKENS = 450_000
 START_SECONDS = 500
 
-_SGLANG = ROOT / "scripts/sglang"
-_PLUGIN_ENV = {"PYTHONPATH": str(Path(__file__).with_name("plugins")), "SGLANG_EXTERNAL_MODEL_PACKAGE": "timed_models"}
-_FLAGS = [
+SGLANG = ROOT / "scripts/sglang"
+PLUGINS = Path(__file__).with_name("plugins")
+PLUGIN_ENV = {"PYTHONPATH": str(PLUGINS), "SGLANG_EXTERNAL_MODEL_PACKAGE": "timed_models"}
+FLAGS = [
     *("--load-format", "dummy"),
     *("--context-length", str(CONTEXT_TOKENS)),
     *("--max-running-requests", "256"),
@@ -65,15 +66,15 @@ def timed_engines(
     By default the model scores only a few hundred tokens, which keeps a step cheap. Grammars, penalties and logit
     biases need `whole_vocabulary`. `flags` go to `sglang serve` last, so they win over the defaults.
     """
-    run(_SGLANG, "install")
+    run(SGLANG, "install")
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="lockgate-timed-")))
         write_model(folder, speeds or Speeds(), whole_vocabulary)
         engines = []
         for _ in range(count):
             port = free_port()
-            command = [_SGLANG, "serve", folder, port, *_FLAGS, "--max-total-tokens", cache_tokens, *flags]
-            process = stack.enter_context(Process(*command, env=_PLUGIN_ENV | dict(env or {})))
+            command = [SGLANG, "serve", folder, port, *FLAGS, "--max-total-tokens", cache_tokens, *flags]
+            process = stack.enter_context(Process(*command, env=PLUGIN_ENV | dict(env or {})))
             engines.append(TimedEngine(url=f"http://127.0.0.1:{port}", model_folder=folder, process=process))
         for engine in engines:
             engine.process.wait_for_http(f"{engine.url}/health", timeout=START_SECONDS)
