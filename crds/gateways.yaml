@@ -538,9 +538,10 @@ spec:
                       description: The entry's name.
                       type: string
                     reason:
-                      description: Whether it has stood beside entries that begin with `api-key`, or is one of several of which none does.
+                      description: Whether it has stood beside entries that begin with `api-key`, has joined a sole entry that was in use as the key, or is one of several of which none is marked.
                       enum:
                       - BesideKeys
+                      - AddedLater
                       - Ambiguous
                       type: string
                   required:

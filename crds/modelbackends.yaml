@@ -428,6 +428,10 @@ spec:
                 minimum: 16
                 type: integer
                 description: The context window in tokens. The default is the model's own.
+              hostCache:
+                pattern: ^[0-9]+(\.[0-9]+)?(m|k|[MGTP]|[KMGTP]i)?$
+                x-kubernetes-int-or-string: true
+                description: Memory in each pod, such as `128Gi`, for the KV cache that its GPUs have no room for. It turns on SGLang's hierarchical cache, and is added to the pod's memory.
               maxRunningRequests:
                 minimum: 1
                 type: integer
@@ -541,6 +545,10 @@ spec:
               rule: '((self.gpus == 0 ? 1 : self.gpus) * self.nodes) % self.pipelineStages == 0'
             - message: gpuResource names what gpus counts; set gpus above 0 or remove it
               rule: '!has(self.gpuResource) || self.gpus > 0'
+            - message: hostCache extends the GPU's cache of a model that generates; remove it
+              rule: "!has(self.hostCache) || (self.gpus > 0 && self.task == 'generate')"
+            - message: hostCache does not go with --hicache-size, --hicache-ratio, --disable-radix-cache in args; remove one of them
+              rule: "!has(self.hostCache) || self.args.all(a, !a.matches('^(--hicache-size|--hicache-ratio|--disable-radix-cache)'))"
             - message: 'cache.nodeLocal mounts a folder of the node, which podSecurity: restricted forbids; use a claim'
               rule: "!has(self.podSecurity) || self.podSecurity != 'restricted' || !has(self.cache) || !self.cache.nodeLocal"
             - message: set the number of GPUs with gpus, not in resources

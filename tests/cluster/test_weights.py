@@ -126,3 +126,13 @@ def test_evictions_are_named(served, hub):
     served.apply(scripted("evicted", env=hub_env(hub), podTemplate=small_disk))
     assert 'volume "cache" exceeds' in served.wait("evicted", "Evicted", timeout=240)["message"]
     assert "spec.cache" in served.wait("evicted", "EvictedRepeatedly", timeout=240)["message"]
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_the_eviction_of_an_engine_that_exits_cleanly_is_named(served, nodes):
+    fill = "trap 'exit 0' TERM; head -c 20000000 /dev/zero >/cache/filler; sleep 3600 & wait"
+    container = {"name": "engine", "command": ["sh", "-c", fill], "lifecycle": None}
+    patch = {"spec": {"volumes": [{"name": "cache", "emptyDir": {"sizeLimit": "10Mi"}}], "containers": [container]}}
+    served.apply(scripted("clean", nodes=nodes, podTemplate=patch))
+    until(lambda: "limit on ephemeral-storage" in ready_message(served, "clean"), timeout=240)

@@ -56,6 +56,9 @@ def test_sglang_s_own_parser_takes_the_flags_of_every_example(engine_python):
     for model, options in zip(backends, parsed, strict=True):
         assert (options["tp_size"] * options["pp_size"], options["nnodes"]) == (model.spec.ranks, model.spec.nodes)
         assert options["incremental_streaming_output"] and not options["allow_local_media_files"]
+        assert options["enable_hierarchical_cache"] == bool(model.spec.host_cache)
+    # The example's 256Gi are 274.9 GB, for two GPUs.
+    assert [options["hicache_size"] for options in parsed if options["enable_hierarchical_cache"]] == [137]
 
     assert set(RESERVED_FLAGS) <= set(meanings)
     reserved = {meanings[flag] for flag in RESERVED_FLAGS}

@@ -24,6 +24,9 @@ BAD_BACKENDS = {
     "a class with no size": (MODEL | {"cache": {"claimName": "a", "storageClassName": "b"}}, "set size"),
     "a claim for each pod with no size": (MODEL | {"cache": {"claimName": "a", "perPod": True}}, "set size"),
     "a kind of no GPUs": (MODEL | {"gpus": 0, "gpuResource": "amd.com/gpu"}, "set gpus above 0"),
+    "a host cache with no GPU": (MODEL | {"gpus": 0, "hostCache": "8Gi"}, "hostCache extends"),
+    "a host cache for embeddings": (MODEL | {"task": "embed", "hostCache": "8Gi"}, "hostCache extends"),
+    "two sizes of a host cache": (MODEL | {"hostCache": "8Gi", "args": ["--hicache-ratio=3"]}, "does not go with"),
     "a GPU with no vendor": (MODEL | {"gpuResource": "memory"}, "gpuResource"),
     "a restricted pod on the node's disk": (
         MODEL | {"podSecurity": "restricted", "cache": {"nodeLocal": True}},

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from lockgate_operator.backends.room.fit import parse_quantity
 from lockgate_operator.manifests.engine_storage import cache_claim_name
 from lockgate_operator.manifests.patch import merge
 from lockgate_operator.resources.backend import ModelBackend
-from lockgate_operator.resources.base import Json
+from lockgate_operator.resources.base import Json, parse_quantity
 
 
 def is_outdated(claim: Json, backend: ModelBackend) -> bool:

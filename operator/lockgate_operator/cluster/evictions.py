@@ -13,10 +13,28 @@ from lockgate_operator.resources.base import Json
 # A pod that is made this close to an eviction is taken for the replacement.
 REPLACED_SECONDS = 60
 REMEMBERED = 32
+_OWN_LIMIT = "it most likely outgrew its limit on ephemeral-storage or a volume's sizeLimit (see: kubectl get events)"
 
 
 def _created_at(pod: Json) -> float:
     return datetime.fromisoformat(pod["metadata"]["creationTimestamp"]).timestamp()
+
+
+def _cause(pod: Json) -> str | None:
+    """Says why the kubelet ended the pod, or None if it did not.
+
+    The kubelet forgets its reason if the containers exit with 0. Then only a condition tells of a node's shortage,
+    and nothing of the pod's own limits. But an engine's pod restarts for ever, so one that ends undeleted was evicted.
+    """
+    status = pod.get("status", {})
+    disruption = pods.condition(pod, "DisruptionTarget")
+    if status.get("reason") == "Evicted":
+        return str(status.get("message", ""))
+    if disruption.get("reason") == "TerminationByKubelet":
+        return str(disruption.get("message", ""))
+    if pods.has_ended(pod) and not pods.is_stopping(pod):
+        return status.get("message") or _OWN_LIMIT
+    return None
 
 
 @dataclass(frozen=True)
@@ -32,14 +50,15 @@ class Eviction:
 
     @classmethod
     def of(cls, pod: Json) -> Self | None:
-        status = pod.get("status", {})
-        if status.get("reason") != "Evicted":
+        cause = _cause(pod)
+        if cause is None:
             return None
-        changes = [pods.changed_at(each) for each in status.get("conditions", []) if each.get("lastTransitionTime")]
+        conditions = pod["status"].get("conditions", [])
+        changes = [pods.changed_at(each) for each in conditions if each.get("lastTransitionTime")]
         return cls(
             pod_name=pod["metadata"]["name"],
             revision=meta.label(pod, meta.REVISION),
-            cause=status.get("message", "").strip(" ."),
+            cause=cause.strip(" ."),
             had_served=pods.holds(pod, meta.VERIFIED),
             created_at=_created_at(pod),
             evicted_at=max([_created_at(pod), *changes]),
@@ -60,7 +79,9 @@ def remember(evictions: Sequence[Eviction], new: Eviction) -> list[Eviction]:
 def _advice(cause: str) -> str:
     if "memory" in cause:
         return "Raise spec.resources.requests.memory."
-    return "Give the model a spec.cache on a claim, or more ephemeral-storage."
+    if any(word in cause.lower() for word in ("storage", "volume", "disk", "inodes")):
+        return "Give the model a spec.cache on a claim, or more ephemeral-storage."
+    return "See: kubectl describe node"
 
 
 def eviction_problem(evictions: Sequence[Eviction], starting: Sequence[Json]) -> Problem | None:

@@ -26,6 +26,10 @@ def is_stopping(body: Json) -> bool:
     return "deletionTimestamp" in body["metadata"]
 
 
+def has_ended(pod: Json) -> bool:
+    return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+
+
 def is_in_service(pod: Json) -> bool:
     """Whether a Service sends new connections to the pod."""
     return holds(pod, "Ready") and not is_stopping(pod)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from lockgate.table import BackendRoute, ClientKey, Limits, ReplicaRoute, RouteTable
+from lockgate.table import BackendRoute, ClientKey, Limits, ReplicaRoute, RouteTable, Task
 from lockgate_operator.cluster import pods
 from lockgate_operator.manifests import meta
 from lockgate_operator.manifests.revision import Revision, find_revision
@@ -50,6 +50,12 @@ def _replica_route(backend: ModelBackend, replica: Replica, older: Revision | No
     )
 
 
+def _task(backend: ModelBackend, revisions: Mapping[str, Revision]) -> Task:
+    """A task never changes, so the engines tell what an unreadable one was."""
+    running = revisions.get(backend.status.revision or "")
+    return running.task if running and "task" in backend.unread.fields else backend.spec.task
+
+
 def backend_route(
     backend: ModelBackend,
     replicas: Sequence[Replica],
@@ -76,7 +82,7 @@ def backend_route(
         name=backend.name,
         models=tuple(backend.served_names),
         replicas=tuple(routes),
-        task=spec.task,
+        task=_task(backend, revisions),
         weight=spec.weight,
         fallback=spec.fallback if spec.fallback in selected and spec.fallback != backend.name else None,
         adapters=tuple(spec.adapter_sources),

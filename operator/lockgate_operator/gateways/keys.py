@@ -1,5 +1,6 @@
 """Which keys a Gateway accepts, given its spec and what its Secrets hold. Nothing here writes or waits."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -94,12 +95,14 @@ def keyring(
     if ring.grace:
         listed.append((DEFAULT_KEY, _displaced_source(gateway)))
 
+    published_digests = defaultdict(list)
+    for each in published:
+        published_digests[each.name].append(each.sha256)
     for key, source in listed:
         reading = readings.get(source)
+        digests = published_digests[key.name]
         if reading and reading.is_conclusive:
-            digests = [key_digest(value) for value in _values(ring, gateway, key, source, reading)]
-        else:
-            digests = [each.sha256 for each in published if each.name == key.name]
+            digests = [key_digest(value) for value in _values(ring, gateway, key, source, reading, in_force=digests)]
         if reading is None:
             ring.is_complete = False
         elif not reading.is_conclusive:
@@ -136,8 +139,13 @@ def _grace(gateway: Gateway, now: float) -> Grace | None:
     return Grace(began_at, ends_at) if now < ends_at.timestamp() else None
 
 
-def _values(ring: Keyring, gateway: Gateway, key: Key, source: Source, reading: Reading) -> list[str]:
-    """Returns the key's valid values, and notes in the ring what was passed over or is wrong."""
+def _values(
+    ring: Keyring, gateway: Gateway, key: Key, source: Source, reading: Reading, *, in_force: Sequence[str]
+) -> list[str]:
+    """Returns the key's valid values, and notes in the ring what was passed over or is wrong.
+
+    `in_force` has the digests that the gateways accept for it now.
+    """
 
     def turn_off(reason: str, cause: str) -> list[str]:
         ring.problems.append(Problem(reason, f"The key {key.name} is off: {cause}."))
@@ -148,7 +156,7 @@ def _values(ring: Keyring, gateway: Gateway, key: Key, source: Source, reading: 
     if key.secret_key:
         names = [key.secret_key]
     else:
-        passed_over = _passed_over(source.secret, sorted(reading.entries), before=gateway.status.passed_over)
+        passed_over = _passed_over(source.secret, reading.entries, before=gateway.status.passed_over, in_force=in_force)
         _note_passed_over(ring, passed_over)
         names = sorted(reading.entries.keys() - {each.entry for each in passed_over})
         if passed_over and not names:
@@ -168,16 +176,22 @@ def _note_passed_over(ring: Keyring, entries: Sequence[PassedOver]) -> None:
         ring.passed_over += entries
 
 
-def _passed_over(secret: str, entries: Sequence[str], *, before: Sequence[PassedOver]) -> list[PassedOver]:
+def _passed_over(
+    secret: str, entries: Mapping[str, str], *, before: Sequence[PassedOver], in_force: Sequence[str]
+) -> list[PassedOver]:
     """Returns the entries that are not keys, when the spec names none."""
-    others = [entry for entry in entries if not entry.startswith(ENTRY)]
-    # Removing the last `api-key` entry revokes a key. It must not make a key of a note that is left behind.
-    notes = {each.entry for each in before if each.secret == secret and each.reason == "BesideKeys"}
+    others = sorted(entry for entry in entries if not entry.startswith(ENTRY))
     if len(others) < len(entries):
-        notes.update(others)
-    if len(entries) == 1 and entries[0] not in notes:
-        return []
-    return [
-        PassedOver(secret=secret, entry=entry, reason="BesideKeys" if entry in notes else "Ambiguous")
-        for entry in others
-    ]
+        return [PassedOver(secret=secret, entry=entry, reason="BesideKeys") for entry in others]
+
+    # Removing a key's entry revokes it. That must not make a key of a note that is left behind.
+    notes = {each.entry: each.reason for each in before if each.secret == secret and each.reason != "Ambiguous"}
+    # Nor may a note that joins a sole entry lock that key's clients out.
+    working = [entry for entry in others if entry not in notes and {key_digest(entries[entry])} == set(in_force)]
+    if len(working) == 1:
+        notes |= {entry: "AddedLater" for entry in others if entry not in (*notes, *working)}
+    original = [entry for entry in others if notes.get(entry) != "AddedLater"]
+    sole = working if len(working) == 1 else original
+    if len(sole) == 1 and sole[0] not in notes:
+        others.remove(sole[0])
+    return [PassedOver(secret=secret, entry=entry, reason=notes.get(entry, "Ambiguous")) for entry in others]

@@ -101,8 +101,9 @@ class Launch:
 
 
 def main(flags: list[str]) -> NoReturn:
-    # As PID 1, this process would ignore SIGTERM until the engine has started.
-    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    # As PID 1, this process would ignore SIGTERM until the engine has started. After an exit with 0, the kubelet
+    # would drop an eviction's cause from the pod's status.
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(128 + signal.SIGTERM))
     disable_progress_bars()
     options = read_options(flags)
     options.scratch.mkdir(mode=0o700, exist_ok=True)

@@ -3,7 +3,12 @@
 from dataclasses import dataclass, field
 
 from lockgate_operator.manifests import engine_storage, meta, patch
-from lockgate_operator.manifests.engine_resources import engine_resources, gpu_tolerations
+from lockgate_operator.manifests.engine_resources import (
+    engine_resources,
+    gpu_tolerations,
+    host_cache_gigabytes,
+    with_host_cache,
+)
 from lockgate_operator.manifests.pod import UNPRIVILEGED_ID, from_field, from_secret, pod_template, probe
 from lockgate_operator.resources.backend import BackendSpec, ModelBackend
 from lockgate_operator.resources.base import Json
@@ -104,6 +109,8 @@ def engine_flags(backend: ModelBackend) -> list[str]:
         flags.append(f"--pp-size={spec.pipeline_stages}")
     if spec.context_length:
         flags.append(f"--context-length={spec.context_length}")
+    if spec.host_cache:
+        flags += ["--enable-hierarchical-cache", f"--hicache-size={host_cache_gigabytes(spec)}"]
     if spec.task == "embed":
         # An encoder's vectors are wrong when an input is split, and /encode cannot keep keys' caches apart.
         flags += ["--is-embedding", "--disable-radix-cache", "--chunked-prefill-size=-1"]
@@ -196,4 +203,7 @@ def engine_template(backend: ModelBackend, settings: Settings, *, launcher: str,
         allow_privileged=settings.allow_privileged_pod_templates,
     )
     engine_storage.tell_storage_limit(template)
+    if spec.host_cache:
+        patched = template["spec"]["containers"][0]
+        patched["resources"] = with_host_cache(patched.get("resources", {}), spec.host_cache)
     return template

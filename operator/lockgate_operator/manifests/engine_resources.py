@@ -1,14 +1,18 @@
 """The CPU, memory and accelerators of an engine pod."""
 
+import math
 import re
+from decimal import Decimal
 
 from lockgate_operator.errors import Refused
 from lockgate_operator.resources.backend import BackendSpec
-from lockgate_operator.resources.base import Json
+from lockgate_operator.resources.base import Json, parse_quantity
 from lockgate_operator.settings import EngineSettings
 
 # The names under which the usual device plugins offer GPUs, slices of GPUs, and their like.
 _ACCELERATOR = re.compile(r"nvidia\.com/(mig-|gpu)|amd\.com/(gpu|[cdqs]px)|gpu\.intel\.com/(i915|xe)$|habana\.ai/gaudi")
+# SGLang refuses a host cache that would leave less than this free.
+HOST_CACHE_RESERVE_BYTES = 10 * 2**30
 
 
 def is_accelerator(name: str) -> bool:
@@ -35,6 +39,34 @@ def _default_resources(gpus: int) -> Json:
         "requests": {"cpu": str(gpus), "memory": f"{8 * gpus}Gi"} if gpus else {"cpu": "500m", "memory": "2Gi"},
         "limits": {"cpu": str(4 + 4 * processes), "memory": f"{32 * processes}Gi"},
     }
+
+
+def host_cache_gigabytes(spec: BackendSpec) -> int:
+    """Returns each GPU's share of `hostCache`. SGLang gives every rank a pool of its own, in whole gigabytes."""
+    share = int(parse_quantity(spec.host_cache or 0) / spec.gpus / 10**9)
+    if share < 1:
+        raise Refused(f"hostCache is {spec.host_cache}, which is under 1G for each GPU; write a size such as 64Gi")
+    return share
+
+
+def with_host_cache(resources: Json, size: str) -> Json:
+    """Returns a container's resources with room for the cache. That is pinned memory, so all of it is requested."""
+
+    def plus(amount: str | int, more: Decimal) -> str:
+        try:
+            return f"{math.ceil((parse_quantity(amount) + more) / 2**20)}Mi"
+        except ValueError as error:
+            raise Refused(f"the engine's memory, {amount}, is not a quantity such as 64Gi") from error
+
+    cache = parse_quantity(size)
+    requests = resources.get("requests", {})
+    limits = resources.get("limits", {})
+    # Kubernetes takes a limit for the request where there is none.
+    requested = requests.get("memory", limits.get("memory", 0))
+    requests = requests | {"memory": plus(requested, cache)}
+    if "memory" in limits:
+        limits = limits | {"memory": plus(limits["memory"], cache + HOST_CACHE_RESERVE_BYTES)}
+    return resources | {"requests": requests, "limits": limits}
 
 
 def engine_resources(spec: BackendSpec, settings: EngineSettings) -> Json:

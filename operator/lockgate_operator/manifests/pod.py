@@ -2,11 +2,9 @@
 
 from contextlib import suppress
 
-from kubernetes.utils import parse_quantity
-
 from lockgate_operator.errors import Refused
 from lockgate_operator.manifests import patch
-from lockgate_operator.resources.base import Json
+from lockgate_operator.resources.base import Json, parse_quantity
 from lockgate_operator.resources.pod_settings import PodSettings
 
 # Routes get this long to forget a stopping pod before its process is told to stop.
@@ -71,7 +69,7 @@ def _lift_outgrown_limits(container: Json, default_limits: Json) -> None:
         request = resources.get("requests", {}).get(name, 0)
         # The API server names a request that is no quantity.
         with suppress(ValueError):
-            is_outgrown = parse_quantity(request) > parse_quantity(limit)  # type: ignore[no-untyped-call]
+            is_outgrown = parse_quantity(request) > parse_quantity(limit)
             if is_outgrown and resources.get("limits", {}).get(name) == limit:
                 resources["limits"] = {other: value for other, value in resources["limits"].items() if other != name}
 

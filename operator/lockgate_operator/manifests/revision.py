@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from importlib import resources
 from typing import Self, get_args
 
-from lockgate.table import ToolFormat
+from lockgate.table import Task, ToolFormat
 from lockgate_operator.manifests import meta
 from lockgate_operator.manifests.engine import engine_template
 from lockgate_operator.resources.backend import BackendSpec, ModelBackend
@@ -87,6 +87,12 @@ class Revision:
     @property
     def lora(self) -> bool:
         return bool(self.data["lora"])
+
+    @property
+    def task(self) -> Task:
+        """What its engines were started for."""
+        flags = [flag for container in self.template["spec"]["containers"] for flag in container.get("args", [])]
+        return "embed" if "--is-embedding" in flags else "generate"
 
     @property
     def template(self) -> Json:

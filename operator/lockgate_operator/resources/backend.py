@@ -29,6 +29,7 @@ DEFAULT_HOLD_SECONDS = 600
 COMING_UP = ("Starting", "Downloading", "WaitingForRanks", "Loading", "Evicted", "Verifying", "NotAnswering")
 # These reasons end when another pod stops, or when a node or a volume is added.
 NO_ROOM = ("NoFreeGPU", "NoCapacity", "QuotaExceeded", "Unschedulable", "VolumeNotBound")
+_AGAINST_HOST_CACHE = ("--hicache-size", "--hicache-ratio", "--disable-radix-cache")
 
 HubIdOrPath = Annotated[
     str, StringConstraints(max_length=512, pattern=r"^(/.*|[A-Za-z0-9][-A-Za-z0-9._]*(/[-A-Za-z0-9._]+)?)$")
@@ -191,6 +192,9 @@ class BackendSpec(PodSettings):
     run as root."""
     context_length: Rolls[int | None] = Field(default=None, ge=16)
     """The context window in tokens. The default is the model's own."""
+    host_cache: Rolls[Quantity | None] = None
+    """Memory in each pod, such as `128Gi`, for the KV cache that its GPUs have no room for. It turns on SGLang's
+    hierarchical cache, and is added to the pod's memory."""
     max_running_requests: Live[int | None] = Field(default=None, ge=1)
     """Generations that a gateway gives one replica at once. The default is the engine's own limit."""
     chat_template: Live[str | None] = Field(default=None, min_length=1, max_length=65536)
@@ -239,6 +243,16 @@ class BackendSpec(PodSettings):
             "gpuResource names what gpus counts; set gpus above 0 or remove it",
             "!has(self.gpuResource) || self.gpus > 0",
             lambda self: self.gpu_resource is None or self.gpus > 0,
+        ),
+        Rule(
+            "hostCache extends the GPU's cache of a model that generates; remove it",
+            "!has(self.hostCache) || (self.gpus > 0 && self.task == 'generate')",
+            lambda self: self.host_cache is None or (self.gpus > 0 and self.task == "generate"),
+        ),
+        Rule(
+            f"hostCache does not go with {', '.join(_AGAINST_HOST_CACHE)} in args; remove one of them",
+            f"!has(self.hostCache) || self.args.all(a, !a.matches('^({'|'.join(_AGAINST_HOST_CACHE)})'))",
+            lambda self: self.host_cache is None or not any(arg.startswith(_AGAINST_HOST_CACHE) for arg in self.args),
         ),
         Rule(
             "cache.nodeLocal mounts a folder of the node, which podSecurity: restricted forbids; use a claim",

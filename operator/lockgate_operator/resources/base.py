@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from decimal import Decimal
 from enum import Enum, auto
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
+from kubernetes import utils
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -38,6 +40,7 @@ Quantity = Annotated[
     BeforeValidator(lambda value: str(value) if type(value) is int else value),
     WithJsonSchema({"x-kubernetes-int-or-string": True, "pattern": _QUANTITY}),
 ]
+parse_quantity: Callable[[str | int], Decimal] = utils.parse_quantity
 FreeForm = Annotated[Json, WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})]
 
 
@@ -136,6 +139,8 @@ class Unread:
     """Fields and choices that this version does not have. The rest of the spec makes sense without them."""
     invalid: tuple[str, ...] = ()
     """Values and combinations that this version refuses. No new pod may be made from such a spec."""
+    fields: frozenset[str] = frozenset()
+    """The fields of the spec in which a refused value stood."""
 
     def __str__(self) -> str:
         return "; ".join(self.unknown + self.invalid)

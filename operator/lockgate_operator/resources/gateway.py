@@ -153,8 +153,9 @@ class PassedOver(Part):
     """The Secret's name."""
     entry: str
     """The entry's name."""
-    reason: Literal["BesideKeys", "Ambiguous"]
-    """Whether it has stood beside entries that begin with `api-key`, or is one of several of which none does."""
+    reason: Literal["BesideKeys", "AddedLater", "Ambiguous"]
+    """Whether it has stood beside entries that begin with `api-key`, has joined a sole entry that was in use as the
+    key, or is one of several of which none is marked."""
 
 
 class GatewayStatus(Status):

@@ -10,14 +10,14 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from lockgate_operator.resources.backend import ModelBackend
+from lockgate_operator.resources.backend import Autoscaling, ModelBackend
 from lockgate_operator.resources.base import Json, Resource, Unread, describe
 from lockgate_operator.resources.gateway import Gateway
 
 # A default is as good as an unknown choice for these fields.
 _HINTS = ("toolFormat", "policy", "logLevel")
-# A default in place of these would answer with the wrong model, let in the wrong client, or stop replicas.
-_ESSENTIAL = ("task", "selector", "keys", "allowAnonymous", "replicas", "autoscaling")
+# A default in place of these would serve the wrong models, or let in the wrong client.
+_ESSENTIAL = ("selector", "keys", "allowAnonymous")
 # The one required field gets this in place of a value that is refused. No pod is made from such a spec.
 _NO_MODEL = "/"
 
@@ -27,6 +27,7 @@ def read_stored(body: Json) -> Resource | ValidationError:
     model = ModelBackend if body["kind"] == "ModelBackend" else Gateway
     unknown: list[str] = []
     invalid: list[str] = []
+    lost_fields: set[str] = set()
     while True:
         broken_rules: list[str] = []
         try:
@@ -38,9 +39,24 @@ def read_stored(body: Json) -> Resource | ValidationError:
             body = _without(body, error)
             if error["loc"][0] == "spec":
                 (unknown if _is_unknown(error) else invalid).append(describe(error))
+                if not _is_unknown(error):
+                    lost_fields.update(map(str, error["loc"][1:2]))
         else:
-            resource._unread = Unread(unknown=tuple(unknown), invalid=tuple(invalid + broken_rules))
+            if lost_fields & {"replicas", "autoscaling"}:
+                resource = _at_present_size(resource, lost_fields)
+            resource._unread = Unread(tuple(unknown), tuple(invalid + broken_rules), fields=frozenset(lost_fields))
             return resource
+
+
+def _at_present_size(resource: ModelBackend | Gateway, lost_fields: set[str]) -> ModelBackend | Gateway:
+    """A default count would stop or start replicas, so those that run stay. A model that sleeps can still be woken."""
+    size = resource.status.replicas
+    if isinstance(resource, ModelBackend) and resource.status.desired_replicas is not None:
+        size = resource.status.desired_replicas
+    held: Json = {"replicas": size}
+    if "autoscaling" in lost_fields:
+        held = {"autoscaling": Autoscaling.model_construct(min_replicas=size, max_replicas=max(size, 1))}
+    return resource.model_copy(update={"spec": resource.spec.model_copy(update=held)})
 
 
 def _is_unknown(error: ErrorDetails) -> bool:

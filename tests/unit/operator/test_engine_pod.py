@@ -9,6 +9,7 @@ from lockgate_operator.settings import Settings
 from tests.support.resources import backend
 
 SLICE = "nvidia.com/mig-1g.10gb"
+OWN_REQUEST = {"requests": {"memory": "30Gi"}}
 
 
 def engine_pod(settings=None, **spec) -> dict:
@@ -72,3 +73,25 @@ def test_the_limit_on_ephemeral_storage_applies_only_to_a_cache_that_counts_towa
     own = {"spec": {"volumes": [{"name": "cache", "persistentVolumeClaim": {"claimName": "own"}}]}}
     assert "LOCKGATE_STORAGE_LIMIT" in variables(engine_pod())
     assert "LOCKGATE_STORAGE_LIMIT" not in variables(engine_pod(podTemplate=own))
+
+
+@pytest.mark.parametrize(
+    ("spec", "request_gib", "limit_gib"),
+    [
+        ({}, 16 + 100, 64 + 110),
+        ({"resources": {}}, 100, None),
+        ({"resources": {"limits": {"memory": "20Gi"}}}, 120, 130),
+        ({"podTemplate": {"spec": {"containers": [{"name": "engine", "resources": OWN_REQUEST}]}}}, 130, 174),
+    ],
+)
+def test_a_host_cache_is_split_among_the_pod_s_gpus_and_added_to_its_memory(spec, request_gib, limit_gib):
+    [engine] = engine_pod(gpus=2, nodes=2, hostCache="100Gi", **spec)["containers"]
+    assert {"--enable-hierarchical-cache", "--hicache-size=53"} <= set(engine["args"])
+    assert engine["resources"]["requests"]["memory"] == f"{request_gib * 1024}Mi"
+    assert engine["resources"]["limits"].get("memory") == (limit_gib and f"{limit_gib * 1024}Mi")
+
+
+@pytest.mark.parametrize("size", [0, 64, "512Mi"])
+def test_a_host_cache_that_sglang_would_size_by_itself_is_refused(size):
+    with pytest.raises(Refused, match="under 1G for each GPU"):
+        engine_pod(hostCache=size)

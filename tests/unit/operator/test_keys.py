@@ -134,6 +134,21 @@ async def test_revoking_the_last_key_of_a_secret_makes_no_key_of_its_note(keys, 
     assert keys.verdict.status == "False"
 
 
+async def test_a_note_that_joins_a_sole_entry_locks_nobody_out_and_never_becomes_the_key(keys):
+    keys.save("team", {"token": "first-key"})
+    await keys.edit(keys=[TEAM])
+    for value in ("first-key", "second-key"):
+        keys.save("team", {"token": value, "owner": "search"})
+        await keys.wait()
+        keys.restart_operator()
+        await keys.wait()
+        assert keys.accepts(value) and len(keys.table.keys) == 1
+        assert [(each.entry, each.reason) for each in keys.status.passed_over] == [("owner", "AddedLater")]
+    keys.save("team", {"owner": "search"})
+    await keys.wait()
+    assert keys.table.keys == ()
+
+
 async def test_of_two_unmarked_entries_the_one_that_is_left_is_the_key(keys):
     keys.save("team", {"old": "old-key", "new": "new-key"})
     await keys.edit(keys=[TEAM])

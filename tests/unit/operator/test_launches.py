@@ -24,6 +24,12 @@ SECOND = "2" * 40
 SCHEDULED = {"type": "PodScheduled", "status": "True", "lastTransitionTime": LONG_AGO}
 KILLED = {"restartCount": 1, "lastState": {"terminated": {"exitCode": 137}}}
 DOWNLOADING = {"stage": "downloading", "commit": FIRST, "done_bytes": 35 * 10**9, "total_bytes": 140 * 10**9}
+LOW_ON_MEMORY = {
+    "type": "DisruptionTarget",
+    "status": "True",
+    "reason": "TerminationByKubelet",
+    "message": "The node was low on resource: memory. ",
+}
 
 
 @pytest.fixture
@@ -148,6 +154,26 @@ def test_an_eviction_is_named_until_it_is_made_up_for_and_two_in_a_row_are_a_fai
     world.store.remove(fourth)
     world.put(starting("much-later", revision, created=9000))
     assert world.run().condition("Ready").reason == "Loading"
+
+
+@pytest.mark.parametrize(
+    ("status", "metadata", "words"),
+    [
+        ({"phase": "Succeeded"}, {}, "limit on ephemeral-storage"),
+        ({"phase": "Failed"}, {}, "limit on ephemeral-storage"),
+        ({"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": "no healthy devices"}, {}, "devices"),
+        ({"phase": "Succeeded", "conditions": [LOW_ON_MEMORY]}, {}, "low on resource: memory"),
+        ({"phase": "Succeeded", "conditions": [LOW_ON_MEMORY]}, {"deletionTimestamp": at(1)}, "memory"),
+        ({"phase": "Succeeded"}, {"deletionTimestamp": at(1)}, None),
+    ],
+)
+def test_an_eviction_is_named_however_the_containers_exit(world, status, metadata, words):
+    revision = world.change()
+    ended = starting("a", revision)
+    world.put(ended | {"status": status, "metadata": ended["metadata"] | metadata})
+    world.put(starting("b", revision, created=5))
+    ready = world.run().condition("Ready")
+    assert ready.reason == "Loading" if words is None else ready.reason == "Evicted" and words in ready.message
 
 
 async def load_adapter(launcher, peer_commit=None) -> tuple[list[str], dict]:

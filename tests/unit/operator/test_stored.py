@@ -42,6 +42,10 @@ def routed(table: dict) -> list[str]:
         ({"model": "future://weights/model"}, "spec.model"),
         ({"lora": {"adapters": [{"name": "a", "source": "future://a"}]}}, "spec.lora.adapters.0.source"),
         ({"args": ["--tp-size=2"]}, "use spec.gpus"),
+        ({"task": "from-the-future"}, "spec.task"),
+        ({"replicas": 100_000}, "spec.replicas"),
+        ({"autoscaling": {"maxReplicas": 100_000}}, "spec.autoscaling.maxReplicas"),
+        ({"autoscaling": "on"}, "spec.autoscaling"),
     ],
 )
 def test_a_backend_that_is_read_in_part_keeps_its_engines_and_its_route(world, spec, named):
@@ -88,16 +92,26 @@ def test_a_gateway_that_is_read_in_part_keeps_its_routes_and_keys(world, spec):
     assert next(iter(spec)) in world.store.resource(GATEWAY).status.condition("SpecUnderstood").message
 
 
-@pytest.mark.parametrize(
-    ("kind", "spec"),
-    [
-        ("ModelBackend", {"model": "a/b", "task": "from-the-future"}),
-        ("ModelBackend", {"model": "a/b", "replicas": 100_000}),
-        ("Gateway", {"selector": {"matchExpressions": [{"key": "a", "operator": "Gt"}]}}),
-    ],
-)
-def test_no_default_stands_in_where_it_would_do_harm(kind, spec):
-    assert isinstance(read_stored(resource(kind, "name", spec)), ValidationError)
+@pytest.mark.parametrize("size", [0, 3])
+@pytest.mark.parametrize("spec", [{"replicas": "all"}, {"autoscaling": {"maxReplicas": 2, "minReplicas": "some"}}])
+def test_a_count_that_cannot_be_read_stays_as_it_was(world, spec, size):
+    world.change(replicas=size)
+    world.change(**spec)
+    assert world.run(after=3600).desired_replicas == size
+    assert [each["spec"]["replicas"] for each in world.store.all("Deployment")] == [size]
+
+
+def test_a_task_that_cannot_be_read_is_that_of_the_engines(monkeypatch):
+    world = World(monkeypatch)
+    world.add_pod("old", world.change(task="embed"))
+    world.change(task="from-the-future")
+    table = publish(world)
+    assert (routed(table), table["backends"][0]["task"]) == (["old"], "embed")
+
+
+def test_no_default_stands_in_for_a_selector():
+    spec = {"selector": {"matchExpressions": [{"key": "a", "operator": "Gt"}]}}
+    assert isinstance(read_stored(resource("Gateway", "name", spec)), ValidationError)
 
 
 def test_a_revision_record_keeps_what_another_version_put_in_it(world):

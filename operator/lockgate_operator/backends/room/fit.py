@@ -6,17 +6,14 @@ module repeats the checks that depend on the one node.
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
-from kubernetes import utils
-
-from lockgate_operator.resources.base import Json
+from lockgate_operator.resources.base import Json, parse_quantity
 from lockgate_operator.resources.gateway import Selector
 
 Amounts = defaultdict[str, Decimal]
-parse_quantity: Callable[[str | int], Decimal] = utils.parse_quantity
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
