@@ -25,8 +25,6 @@ RESIDENT_CACHE = 0.97
 RETURNED_SECONDS = 10
 RELEARN_SECONDS = 1
 MAX_ENDINGS = 8192
-# An engine that does not report its speed is taken to prefill its whole cache in this time.
-USUAL_REFILL_SECONDS = 18
 
 
 class _Ending(NamedTuple):
@@ -191,16 +189,11 @@ class WorkingSet:
                 self._rests[ending.tenant].add_end()
             else:
                 resting_for[ending.tenant].append(now - ending.moment)
-        refill = max((refill_seconds(home.rank) for home in self._homes.values()), default=USUAL_REFILL_SECONDS)
+        refill = max((refill_seconds(home.rank) for home in self._homes.values()), default=math.inf)
         seconds = {tenant: rests.worth_keeping(resting_for[tenant], refill) for tenant, rests in self._rests.items()}
         self._keep_seconds = {tenant: keep for tenant, keep in seconds.items() if keep}
 
 
 def refill_seconds(rank: Rank) -> float:
-    """How long the engine would take to prefill its whole cache, at the speed that it has reported."""
-    status = rank.status
-    cache_tokens = rank.contents.info.cache_tokens
-    # The first few prompts, a probe among them, are too short to show an engine's speed.
-    if status is None or status.prefilled_tokens < cache_tokens / 10 or not status.prefill_seconds:
-        return USUAL_REFILL_SECONDS
-    return cache_tokens * status.prefill_seconds / status.prefilled_tokens
+    """How long the engine would take to prefill its whole cache."""
+    return rank.contents.info.cache_tokens / rank.costs.prefill_rate

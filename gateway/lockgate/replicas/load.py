@@ -6,6 +6,7 @@ from copy import copy
 from msgspec import Struct
 
 from lockgate.replicas.blocks import SharedBlocks
+from lockgate.replicas.costs import Costs
 
 # After a run of prefill, an engine's streams get it to themselves for this part of the time that the run took.
 REST_SHARE = 0.1
@@ -30,18 +31,22 @@ class PrefillRun:
     SGLang decodes nothing while it has something to prefill, so this is the gap that its streams will see.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, costs: Costs) -> None:
         self.tokens = 0
+        self.ends_at = 0.0
+        """When the engine should have prefilled all that it was sent, by `time.monotonic`."""
         self.rest_until = 0.0
         """Until then, by `time.monotonic`, no long prompt should begin another run."""
+        self._costs = costs
         self._began = 0.0
         self._grew = 0.0
 
     def grow(self, tokens: int) -> None:
-        self._grew = time.monotonic()
+        now = self._grew = time.monotonic()
         if not self.tokens:
-            self._began = self._grew
+            self._began = now
         self.tokens += tokens
+        self.ends_at = max(self.ends_at, now) + tokens / self._costs.prefill_rate
 
     def end(self, *, rest: bool) -> None:
         """The engine has nothing left to prefill."""
@@ -49,6 +54,7 @@ class PrefillRun:
             now = time.monotonic()
             self.rest_until = now + min(REST_SHARE * (now - self._began), MAX_REST_SECONDS)
         self.tokens = 0
+        self.ends_at = 0.0
 
     def interrupt(self, seen_since: float, queued_tokens: int) -> None:
         """The engine was seen doing something else, so whatever it was sent before that moment stalls no stream."""
@@ -63,12 +69,12 @@ class Load:
     engine reports beyond all of those.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, costs: Costs) -> None:
         self.own = Share()
         self.total = Share()
         self.starting = 0
         """This gateway's requests that have had no first token."""
-        self.run = PrefillRun()
+        self.run = PrefillRun(costs)
         self.blocks = SharedBlocks()
         """The prompts of this gateway's running requests."""
         self._peers: dict[str, Share] = {}

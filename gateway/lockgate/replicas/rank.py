@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from lockgate.engine.transport import EngineStatus
 from lockgate.replicas.claims import Claims
+from lockgate.replicas.costs import Costs
 from lockgate.replicas.load import Load, Share
 from lockgate.replicas.prefix_index import PrefixIndex, stable_hash
 
@@ -31,7 +32,8 @@ class Rank:
         self.ready_since = 0.0
         self.fullness = replica.fullness
 
-        self.load = Load()
+        self.costs = Costs()
+        self.load = Load(self.costs)
         self.cache = PrefixIndex()
         self.claims = Claims()
         self.status: EngineStatus | None = None
@@ -51,8 +53,10 @@ class Rank:
         self.cache.limit_tokens(self.contents.info.cache_tokens)
 
     def take_status(self, status: EngineStatus | None) -> None:
+        before = self.status
         self.status = status
         if status is None:
             self.load.set_reported(Share())
         else:
+            self.costs.learn(before, status)
             self.load.set_reported(Share(status.running + status.waiting, status.prefill_tokens, status.cache_tokens))

@@ -56,7 +56,7 @@ class Engine:
 
     async def run(self):
         while True:
-            if self._waiting and self._fits(self._waiting[0]):
+            if self._starting or (self._waiting and self._fits(self._waiting[0])):
                 await self._prefill()
             elif self._running:
                 await self._decode()
@@ -81,20 +81,21 @@ class Engine:
         )
 
     async def _prefill(self):
+        """One chunk. The prompts that end in it have their first tokens."""
         while self._waiting and self._prefilling_tokens < CHUNK_TOKENS and self._fits(self._waiting[0]):
             request = self._waiting.popleft()
             request.cached_tokens = self._cached_tokens(request)
             self._prefilling_tokens += request.demand.prompt_tokens - request.cached_tokens
             self._starting.append(request)
             self._take_blocks(request)
-        while self._prefilling_tokens:
-            tokens = min(self._prefilling_tokens, CHUNK_TOKENS)
-            seconds = max(self._speeds.step_seconds, tokens / self._speeds.prefill_tokens_per_second)
-            await asyncio.sleep(seconds)
-            self._prefilling_tokens -= tokens
-            self._totals.update(prefilled_tokens=tokens, prefill_steps=1, prefill_seconds=seconds)
+        tokens = min(self._prefilling_tokens, CHUNK_TOKENS)
+        seconds = max(self._speeds.step_seconds, tokens / self._speeds.prefill_tokens_per_second)
+        await asyncio.sleep(seconds)
+        self._prefilling_tokens -= tokens
+        self._totals.update(prefilled_tokens=tokens, prefill_steps=1, prefill_seconds=seconds)
+        unfinished = [self._starting.pop()] if self._prefilling_tokens else []
         started = self._starting
-        self._starting = []
+        self._starting = unfinished
         self._running += started
         for request in started:
             request.first_token_at = time.monotonic()
@@ -102,14 +103,21 @@ class Engine:
             request.reservation.start_candidates(1)
 
     async def _decode(self):
+        """The steps of one frame, or as many as begin before a request arrives."""
         context_tokens = sum(each.demand.prompt_tokens + each.made_tokens for each in self._running)
         speeds = self._speeds
         step_seconds = speeds.step_seconds + speeds.seconds_per_request * len(self._running)
         step_seconds += speeds.seconds_per_context_token * context_tokens
-        await asyncio.sleep(STEPS_PER_FRAME * step_seconds)
-        self._totals.update(decode_steps=STEPS_PER_FRAME, decode_seconds=STEPS_PER_FRAME * step_seconds)
+        began = time.monotonic()
+        self._arrival.clear()
+        frame_end = asyncio.get_running_loop().call_later(STEPS_PER_FRAME * step_seconds, self._arrival.set)
+        await self._arrival.wait()
+        frame_end.cancel()
+        steps = min(STEPS_PER_FRAME, 1 + int((time.monotonic() - began) / step_seconds))
+        await asyncio.sleep(began + steps * step_seconds - time.monotonic())
+        self._totals.update(decode_steps=steps, decode_seconds=steps * step_seconds)
         for request in list(self._running):
-            tokens = min(STEPS_PER_FRAME, request.answer_tokens - request.made_tokens)
+            tokens = min(steps, request.answer_tokens - request.made_tokens)
             request.made_tokens += tokens
             request.reservation.decoded(tokens, time.monotonic())
             if request.made_tokens >= request.answer_tokens:
