@@ -30,9 +30,9 @@ Arguments = TypeVarTuple("Arguments")
 
 # About what a worker has once it has imported what it needs.
 _STARTED_BYTES = 48 * 2**20
-# A worker is stopped after resting for this long, or for a moment if a call has left it large.
+# A worker is stopped after resting for this long, or for a moment if a call has left it large or memory is short.
 _REST_SECONDS = 60
-_LARGE_REST_SECONDS = 0.5
+_SHORT_REST_SECONDS = 0.5
 _LARGE_BYTES = 72 * 2**20
 _POLL_SECONDS = 0.01
 _TRIM_AFTER_SECONDS = 0.05
@@ -61,11 +61,12 @@ class WorkerProcess:
         return sum(resident_bytes(child.pid) for child in children if child)
 
     @classmethod
-    async def stop_resting(cls) -> None:
+    async def stop_resting(cls, *, is_memory_short: bool) -> None:
         for worker in cls._all:
             child = worker._child
             if child and not worker._lock.locked():
-                patience = _LARGE_REST_SECONDS if resident_bytes(child.pid) > _LARGE_BYTES else _REST_SECONDS
+                is_in_the_way = is_memory_short or resident_bytes(child.pid) > _LARGE_BYTES
+                patience = _SHORT_REST_SECONDS if is_in_the_way else _REST_SECONDS
                 if time.monotonic() - worker._last_call > patience:
                     await asyncio.to_thread(worker._stop_unless_busy)
 

@@ -223,6 +223,22 @@ def test_what_could_never_fit_is_refused_before_an_engine_sees_it(small):
     assert gateway.chat(max_tokens=1).status_code == 200
 
 
+def test_an_answer_that_finds_the_budget_full_pauses_and_ends_whole(new_engine):
+    """The budget is at its least, 16 MiB, and a body that is still arriving holds 14 MiB of it."""
+    engine = new_engine(context_length=1000)
+    with Gateway("--memory-mib", 1) as gateway, ThreadPoolExecutor() as threads:
+        gateway.serve(backend(engine))
+        engine.always(gate=(gate := Gate(after=1)))
+        pending = threads.submit(gateway.chat, "Go on", logprobs=True, top_logprobs=100, ignore_eos=True, n=2)
+        wait_until(lambda: gate.arrivals)
+        with socket.create_connection(("127.0.0.1", gateway.port)) as client:
+            client.sendall(http_request("/v1/completions", {"prompt": "a" * 14 * MIB})[:-1])
+            wait_until(lambda: held(gateway) > 14 * MIB)
+            gate.release()
+            wait_until(lambda: gateway.metric("lockgate_memory_waiting_requests"))
+        assert pending.result().status_code == 200, pending.result().text
+
+
 def test_an_answer_that_outgrows_the_budget_is_ended_and_its_engine_stopped(new_engine):
     engine = new_engine(context_length=131_072)
     with Gateway("--memory-mib", 1) as gateway:

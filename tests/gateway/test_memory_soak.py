@@ -7,7 +7,6 @@ import asyncio
 import io
 import json
 import random
-import re
 import sys
 import time
 from collections import Counter
@@ -17,6 +16,8 @@ from dataclasses import dataclass
 import aiohttp
 import pytest
 
+from lockgate.memory.budget import RETRY_SECONDS
+from lockgate.memory.process import resident_bytes
 from tests.support.gateway import Gateway, backend
 from tests.support.largest_requests import CASES, SOCKET
 from tests.support.light_stream import LightStream
@@ -27,8 +28,8 @@ from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.soak, pytest.mark.timeout(3600)]
 MIB = 2**20
-MIX_SECONDS = 80
-ERROR_CODE = r'"code":"(\w+)"'
+MIX_SECONDS = 45
+MOST_TRIES = 3
 
 
 @dataclass
@@ -48,9 +49,7 @@ class Pod:
                 ending = b""
                 async for data in response.content.iter_any():
                     ending = (ending + data[-300:])[-300:]
-        for code, status in ((b"gateway_full", 503), (b"engine_stalled", 504)):
-            if response.status == 200 and code in ending:
-                return status
+        assert response.status != 503 or (b"memory" in ending or b"maxPendingBytes" in ending), ending
         assert response.status != 200 or b'"error":{' not in ending, ending
         return response.status
 
@@ -59,6 +58,7 @@ class Pod:
         print(f"\n{what}: {time.monotonic() - since:.1f} s, longest gap {gap * 1000:.0f} ms", end="")
         print(f", peak so far {self.cap.peak // MIB} MiB", end="")
         print(f", budget {self.gateway.metric('lockgate_memory_budget_bytes') // MIB:.0f} MiB", end="")
+        print(f", resident {resident_bytes(self.gateway.process.popen.pid) // MIB} MiB", end="")
         assert not self.cap.kills
         assert '"exc_info"' not in self.gateway.process.output, self.gateway.process.output[-3000:]
         await eventually(lambda: self.gateway.metric("lockgate_memory_held_bytes") < 16 * MIB)
@@ -117,30 +117,41 @@ async def test_a_crowd_of_one_kind(pod, name, count):
     started = time.monotonic()
     statuses = Counter(await asyncio.gather(*(pod.send(CASES[name]) for _ in range(count))))
     await pod.report(f"{count} times {name} gave {dict(statuses)}", started)
-    assert statuses[200] and statuses.keys() <= {200, 503}
+    assert statuses == {200: count}
 
 
-async def test_a_random_mix(pod):
-    """Eight clients send one request after another, and give up on each after a random time."""
+@pytest.mark.parametrize("seed", [12, 13, 14])
+async def test_a_random_mix(pod, seed):
+    """Eight clients send one request after another. They leave half of them early, and see the others through.
+
+    A request may be refused for want of memory, but seldom, and it must get its own answer when it is sent again.
+    """
     assert all(case.body for case in CASES.values())
-    chance = random.Random(12)
-    draws = iter([(chance.choice(list(CASES)), chance.choice([0.5, 5, 20, 60])) for _ in range(10_000)])
+    chance = random.Random(seed)
+    draws = iter([(chance.choice(list(CASES)), chance.choice([0.5, 5, None, None])) for _ in range(10_000)])
     outcomes = Counter()
     started = time.monotonic()
 
+    async def see_through(name):
+        for _ in range(MOST_TRIES):
+            status = await pod.send(CASES[name])
+            outcomes[status] += 1
+            if status != 503:
+                break
+            await asyncio.sleep(RETRY_SECONDS)
+        return status
+
     async def client():
-        while (seconds_left := started + MIX_SECONDS - time.monotonic()) > 0:
+        while time.monotonic() < started + MIX_SECONDS:
             name, patience = next(draws)
             try:
-                status = await asyncio.wait_for(pod.send(CASES[name]), min(patience, seconds_left))
+                status = await asyncio.wait_for(see_through(name), patience)
             except TimeoutError:
                 outcomes["left"] += 1
             else:
-                # The scripted engine answers nothing while it builds a huge frame, and can be taken for frozen.
-                assert status in (CASES[name].status, 503, 504), name
-                outcomes[status] += 1
+                assert status == CASES[name].status, name
 
-    await asyncio.gather(*(client() for _ in range(8)))
+    failures = await asyncio.gather(*(client() for _ in range(8)), return_exceptions=True)
     await pod.report(f"The mix gave {dict(outcomes)}", started)
-    print(f", errors {dict(Counter(re.findall(ERROR_CODE, pod.gateway.process.output)))}")
-    assert outcomes[200]
+    assert not any(failures), failures
+    assert outcomes[503] <= outcomes.total() / 10

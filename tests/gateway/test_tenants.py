@@ -11,6 +11,7 @@ import pytest
 
 from lockgate.errors import Unauthorized
 from lockgate.fleet.fleet import Fleet
+from lockgate.memory.budget import Budget
 from lockgate.table import RouteTable
 from tests.support.dialects.result import http_request
 from tests.support.gateway import backend, bearer, key
@@ -135,7 +136,7 @@ def test_a_burst_of_long_prompts_does_not_pass_a_token_limit_together(gateway, n
 
 @pytest.mark.parametrize("closed", [{"keys": []}, {"allowAnonymous": False}], ids=str)
 async def test_a_reload_that_only_spells_out_a_default_closes_an_open_gateway(closed):
-    fleet = Fleet(trust_anonymous=True)
+    fleet = Fleet(Budget(2**30, wait_seconds=float), trust_anonymous=True)
     fleet.apply(RouteTable())
     assert fleet.tenants.identify(None).name == "anonymous"
     fleet.apply(RouteTable.model_validate(closed))

@@ -30,11 +30,14 @@ def listen(port, model):
     response = connection.getresponse()
     print("listening", flush=True)
     last = time.monotonic()
-    while response.read1():
+    ending = b""
+    while data := response.read1():
+        ending = data
         now = time.monotonic()
         if now - last > NOTABLE_SECONDS:
             print(now, now - last, flush=True)
         last = now
+    print("It ended with", ending[-500:])
 
 
 if __name__ == "__main__":

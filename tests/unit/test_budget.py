@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from unittest.mock import Mock
 
 import pytest
 
@@ -10,6 +11,10 @@ from lockgate.errors import TooLarge, Unavailable
 from lockgate.memory.budget import MIB, Account, Budget
 from lockgate.memory.process import LEAST_DEFAULT_BYTES, memory_limit
 from lockgate.memory.sizes import deep_size, share_ids
+from lockgate.replicas.model_store import ModelStore, Source
+from lockgate.server import reading
+from lockgate.worker_process import Overrun
+from tests.support.models import SMOL, model_folder
 from tests.support.waiting import eventually
 
 
@@ -116,6 +121,94 @@ def test_the_last_bytes_are_for_the_key_that_did_not_fill_the_budget():
         greedy[0].grow(MIB)
     modest.grow(50 * MIB)
     assert budget.held == 980 * MIB
+
+
+def test_a_long_stream_goes_on_when_its_keys_other_requests_have_taken_all_that_they_may():
+    budget = new_budget()
+    stream = holding(budget, 10)
+    holding(budget, 920)
+    assert stream.take_for_answer(MIB)
+
+
+async def test_an_answer_that_cannot_grow_pauses_and_goes_on_before_new_work():
+    budget = new_budget()
+    answer, other = holding(budget, 400), holding(budget, 530)
+    newcomer = await waiting(Account(budget, "bob", priority=1), 300)
+    assert not answer.take_for_answer(100 * MIB)
+    growth = asyncio.create_task(answer.reserve_for_answer(100 * MIB))
+    await eventually(lambda: budget.waiting == 2)
+    other.close()
+    await growth
+    assert not newcomer.done()
+    answer.close()
+    await newcomer
+
+
+async def test_of_answers_that_wait_for_each_other_the_largest_gives_way():
+    budget = new_budget()
+    large, small = holding(budget, 600), holding(budget, 330)
+    claims = [asyncio.create_task(account.reserve_for_answer(MIB)) for account in (large, small)]
+    with pytest.raises(Unavailable):
+        await claims[0]
+    large.close()
+    await claims[1]
+
+
+def shrunken_budget():
+    """Past requests have left the process 300 MiB larger than it was."""
+    budget = new_budget()
+    budget.resize(capacity=1000 * MIB, idle_capacity=1000 * MIB, unused=1000 * MIB)
+    budget.resize(capacity=700 * MIB, idle_capacity=700 * MIB, unused=700 * MIB)
+    return budget
+
+
+async def test_what_past_requests_left_behind_makes_no_request_too_large_but_a_tokenizer_does():
+    budget = shrunken_budget()
+    with pytest.raises(Unavailable):
+        await Account(budget, "ann").reserve(600 * MIB)
+    async with budget.room_for_tokenizer(MIB):
+        pass
+    with pytest.raises(TooLarge):
+        await Account(budget, "ann").reserve(600 * MIB)
+
+
+async def read_document_that_needs(mib, account, monkeypatch):
+    async def run(*_, max_bytes):
+        if max_bytes < mib * MIB:
+            raise Overrun
+        return reading.Parsed("parsed", MIB)
+
+    monkeypatch.setattr(reading._worker, "run", run)
+    return await reading.read_document(account, [b"[]," * 100_000], len)
+
+
+async def test_a_heavy_document_is_too_large_only_if_it_overruns_all_that_it_could_ever_have(monkeypatch):
+    with pytest.raises(TooLarge):
+        await read_document_that_needs(900, Account(new_budget(), "ann"), monkeypatch)
+    budget = shrunken_budget()
+    with pytest.raises(Unavailable):
+        await read_document_that_needs(720, Account(budget, "ann"), monkeypatch)
+    assert budget.held == 0
+
+
+async def test_a_heavy_document_that_others_left_too_little_for_waits_for_them(monkeypatch):
+    budget = new_budget()
+    other = holding(budget, 400)
+    document = asyncio.create_task(read_document_that_needs(700, Account(budget, "ann"), monkeypatch))
+    await eventually(lambda: budget.waiting)
+    other.close()
+    assert (await document).result == "parsed" and budget.held == MIB
+
+
+async def test_a_tokenizer_is_loaded_only_once_there_is_memory_for_that():
+    budget = new_budget()
+    requests = [holding(budget, 500, "ann"), holding(budget, 490, "bob")]
+    source = Source(files_url=None, key=None, tokenizer=str(model_folder(SMOL)), chat_template=None, tool_format=None)
+    loading = asyncio.create_task(ModelStore(budget).load(source, Mock()))
+    await eventually(lambda: budget.waiting)
+    requests[0].close()
+    await loading
+    assert budget.held == 490 * MIB
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 from lockgate.fleet.backend import Backend
 from lockgate.fleet.names import Names
 from lockgate.fleet.peers import Peers
+from lockgate.memory.budget import Budget
 from lockgate.notifier import Notifier
 from lockgate.replicas.model_store import ModelStore
 from lockgate.replicas.prefix_index import MAX_BLOCKS
@@ -15,7 +16,7 @@ from lockgate.tenants import Tenants
 class Fleet:
     """The route table, come to life: its backends, model names, keys and peers."""
 
-    def __init__(self, *, trust_anonymous: bool) -> None:
+    def __init__(self, budget: Budget, *, trust_anonymous: bool) -> None:
         """With `trust_anonymous`, everyone is served for as long as no table says anything of keys."""
         self.table = RouteTable()
         self.loaded = False
@@ -29,7 +30,7 @@ class Fleet:
         """It notifies when the report is worth reading."""
         self._backends: dict[str, Backend] = {}
         self._peers = Peers(self.hints.gateway_id)
-        self._store = ModelStore()
+        self._store = ModelStore(budget)
         self._trust_anonymous = trust_anonymous
 
     def apply(self, table: RouteTable) -> None:

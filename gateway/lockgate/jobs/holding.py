@@ -8,7 +8,7 @@ from lockgate.logprobs import ENTRY_BYTES
 from lockgate.memory.budget import Account
 from lockgate.memory.sizes import ID_BYTES, SHARED_ID_BYTES, SHARED_IDS_FROM
 from lockgate.prompt.prepare import Prepared
-from lockgate.workers import HUGE_CHARACTERS, INLINE_CHARACTERS, by_size, off_loop
+from lockgate.workers import HUGE_CHARACTERS, INLINE_CHARACTERS, by_size, off_loop, take_turn
 
 Result = TypeVar("Result")
 Arguments = TypeVarTuple("Arguments")
@@ -51,7 +51,9 @@ async def with_scratch(
         result = await by_size(characters, work, *arguments)
     if characters > _COLLECT_AFTER_CHARACTERS:
         # The collector walks each new list of ids once. Done now, that is not done for hundreds of them in one go.
+        await take_turn()
         gc.collect(1)
+        await take_turn()
     return result
 
 
@@ -107,9 +109,13 @@ class Holding:
             await with_scratch(self._memory, characters, check)
 
     def grow(self) -> None:
-        """Raises GatewayError if the budget cannot pay for more output."""
+        """Pays for more output. If the budget cannot, `room` stays below zero and `wait_to_grow` must follow."""
         if self.on_growth:
             self.on_growth()
-        more = _GROWTH_BYTES - self.room
-        self._memory.grow(more)
-        self.room += more
+        if self._memory.take_for_answer(_GROWTH_BYTES - self.room):
+            self.room = _GROWTH_BYTES
+
+    async def wait_to_grow(self) -> None:
+        """Raises GatewayError if the memory does not come free in time."""
+        await self._memory.reserve_for_answer(_GROWTH_BYTES - self.room)
+        self.room = _GROWTH_BYTES

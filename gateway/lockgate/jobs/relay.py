@@ -44,17 +44,22 @@ class Relay:
     async def run(self, stream: EngineStream) -> None:
         """Raises GatewayError unless every candidate has finished or was ended by the gateway."""
         validator = self.validator
+        holding = self._holding
         self._stream = stream
         stream.excuse_silence(self._may_be_silent)
         try:
             while await stream.feed(self._take) and validator.open:
                 await self._delivery.drain()
+                if holding.room < 0:
+                    await holding.wait_to_grow()
             validator.end()
         finally:
             stream.close(validator.unfinished() if validator.open else ())
+        if holding.room < 0:
+            await holding.wait_to_grow()
 
     def _take(self, frames: list[RawFrame]) -> bool:
-        """True if reading must pause: the client is slow, or nothing more is wanted from the engine."""
+        """True if reading must pause: the client is slow, memory is short, or nothing more is wanted."""
         validator = self.validator
         delivery = self._delivery
         deltas = validator.check(frames)
@@ -68,7 +73,7 @@ class Relay:
 
         # The client has its token before anything is counted.
         self._count(deltas)
-        return must_pause
+        return must_pause or (self._holding.room < 0 and bool(validator.open))
 
     def _count(self, deltas: Sequence[Delta]) -> None:
         reservation = self._reservation

@@ -1,7 +1,7 @@
 """The memory that requests may hold, and each request's account of it.
 
 New work may fill only a part of the budget, and waits when that is full. The rest is kept for light requests, for keys
-that hold little, and for answers that are under way, which cannot wait.
+that hold little, and for answers that are under way, which pause only when even that is gone.
 """
 
 import asyncio
@@ -28,6 +28,8 @@ ESTIMATE_SHARE = 0.5
 # A request is light while it holds less than so many bytes, or its key less than this share of the budget.
 LIGHT_REQUEST_BYTES = MIB
 LIGHT_KEY_SHARE = 1 / 16
+# An answer grows by small steps, and counts as light up to this share. That is over 100,000 tokens in a default pod.
+LIGHT_ANSWER_SHARE = 1 / 32
 
 RETRY_SECONDS = 2
 # Releases come thousands of times a second, and the waiting claims are looked at once for all that came in this time.
@@ -44,6 +46,7 @@ class _Claim:
 
     account: "Account"
     size: int
+    is_under_way: bool
     granted: asyncio.Future[bool]
 
 
@@ -54,7 +57,9 @@ class Budget:
         self.capacity = capacity
         """What requests may hold now."""
         self.idle_capacity = capacity
-        """What they could hold if the process had nothing but its code and its tokenizers."""
+        """What they could hold if all that run now had ended."""
+        self._best_capacity = 0
+        """The most that they could ever hold beside today's tokenizers."""
         self.held = 0
         self.held_by_key: dict[str, int] = {}
         self._wait_seconds = wait_seconds
@@ -65,9 +70,16 @@ class Budget:
     def waiting(self) -> int:
         return len(self._claims)
 
-    def resize(self, *, capacity: int, idle_capacity: int) -> None:
+    @property
+    def most_for_one(self) -> int:
+        """The bytes past which a request is too large. Past requests leave the heap larger, and do not change this."""
+        return int(max(self._best_capacity, self.idle_capacity) * NEW_WORK_SHARE)
+
+    def resize(self, *, capacity: int, idle_capacity: int, unused: int) -> None:
+        """`unused` is what the process could take on top of all that it has at this moment."""
         self.capacity = capacity
         self.idle_capacity = idle_capacity
+        self._best_capacity = max(self._best_capacity, unused)
         if self._claims:
             self._review_soon()
 
@@ -90,11 +102,17 @@ class Budget:
         others = sum(1 for name, held in self.held_by_key.items() if held and name != account.key_name)
         even_share = self.capacity / max(2, others + 1)
         is_within_share = self.held_by_key.get(account.key_name, 0) + size <= even_share
-        return (is_within_share or account.size + size <= LIGHT_REQUEST_BYTES) and total <= self.capacity
+        is_light = account.size + size <= LIGHT_REQUEST_BYTES
+        return (is_within_share or is_light) and total <= self.capacity
 
-    def spare(self) -> int:
-        """The bytes that a moment's work could use without a light request going short."""
-        return max(0, int(self.capacity * LIGHT_WORK_SHARE) - self.held)
+    def lets_answer_grow(self, account: "Account", size: int) -> bool:
+        """A long stream is still no heavy request, so it may have the last bytes even if its key has too many."""
+        is_light = account.size + size <= self.idle_capacity * LIGHT_ANSWER_SHARE
+        return (is_light and self.held + size <= self.capacity) or self.lets_grow(account, size)
+
+    def spare(self, share: float) -> int:
+        """The bytes that a moment's work could use before the budget is this full."""
+        return max(0, int(self.capacity * share) - self.held)
 
     def change(self, account: "Account", size: int) -> None:
         """Counts bytes as held or, if `size` is negative, as freed."""
@@ -105,11 +123,11 @@ class Budget:
         if self._claims and size < 0:
             self._review_soon()
 
-    async def wait_for(self, account: "Account", size: int) -> None:
+    async def wait_for(self, account: "Account", size: int, *, is_under_way: bool = False) -> None:
         """Returns once the account holds `size` more bytes."""
         if account.size + size > self.idle_capacity * NEW_WORK_SHARE:
-            raise self.too_large(self.idle_capacity * NEW_WORK_SHARE)
-        claim = _Claim(account, size, asyncio.get_running_loop().create_future())
+            raise self.refusal_of(account.size + size)
+        claim = _Claim(account, size, is_under_way, asyncio.get_running_loop().create_future())
         self._claims.append(claim)
         self._review_soon()
         try:
@@ -122,14 +140,29 @@ class Budget:
         if not (claim.granted.done() and claim.granted.result()):
             raise self.full()
 
+    @asynccontextmanager
+    async def room_for_tokenizer(self, estimate: int) -> AsyncIterator[None]:
+        """Holds memory while a tokenizer loads, ahead of all new work. What stays is then the process's own."""
+        account = Account(self, key_name="")
+        await self.wait_for(account, account.within_reach(estimate), is_under_way=True)
+        try:
+            yield
+        finally:
+            self._best_capacity = 0
+            account.close()
+
+    def refusal_of(self, size: int) -> GatewayError:
+        """The error for a request that cannot have this much in all. It is final only if that could never fit."""
+        return self.too_large() if size > self.most_for_one else self.full()
+
     def full(self) -> GatewayError:
         message = f"The gateway's memory for requests, {self.idle_capacity // MIB} MiB, is in use."
         return Unavailable("gateway_full", message, retry_after=RETRY_SECONDS)
 
-    def too_large(self, size: float) -> GatewayError:
+    def too_large(self) -> GatewayError:
         message = (
-            f"This request needs over {size / MIB:.0f} MiB of memory, which is more than the gateway's memory limit "
-            "leaves for one. Ask for less at a time, or raise that limit."
+            f"This request needs over {self.most_for_one // MIB} MiB of memory, which is more than the gateway's "
+            "memory limit leaves for one. Ask for less at a time, or raise that limit."
         )
         return TooLarge("request_too_large", message)
 
@@ -138,11 +171,12 @@ class Budget:
             self._review = asyncio.get_running_loop().call_later(_REVIEW_SECONDS, self._review_claims)
 
     def _review_claims(self) -> None:
-        """Grants the claims that fit: a higher priority first, then the key that holds least, then the oldest."""
+        """Grants the claims that fit: work under way, a higher priority, the key that holds least, the oldest."""
         self._review = None
         waiting = []
         for claim in sorted(self._claims, key=self._rank):
-            if self.admits(claim.account, claim.size):
+            fits = self.lets_answer_grow if claim.is_under_way else self.admits
+            if fits(claim.account, claim.size):
                 self.change(claim.account, claim.size)
                 claim.granted.set_result(True)
             else:
@@ -159,8 +193,11 @@ class Budget:
             held_by_waiting -= last.account.size
             last.granted.set_result(False)
 
-    def _rank(self, claim: _Claim) -> tuple[int, int]:
-        return -claim.account.priority, self.held_by_key.get(claim.account.key_name, 0)
+    def _rank(self, claim: _Claim) -> tuple[bool, int, int, int]:
+        account = claim.account
+        # If answers must give way to each other, the largest frees the most.
+        answer_size = account.size if claim.is_under_way else 0
+        return not claim.is_under_way, -account.priority, self.held_by_key.get(account.key_name, 0), answer_size
 
 
 class Account:
@@ -192,12 +229,21 @@ class Account:
     def grow(self, size: int) -> None:
         """Takes bytes for work that is under way and cannot wait. Raises GatewayError if they cannot be had."""
         budget = self.budget
-        if budget.lets_grow(self, size):
+        if not budget.lets_grow(self, size):
+            raise budget.refusal_of(self.size + size)
+        budget.change(self, size)
+
+    def take_for_answer(self, size: int) -> bool:
+        """Takes bytes for more of an answer if they are free. If not, the answer pauses for `reserve_for_answer`."""
+        budget = self.budget
+        if budget.lets_answer_grow(self, size):
             budget.change(self, size)
-        elif self.size + size > budget.idle_capacity * NEW_WORK_SHARE:
-            raise budget.too_large(self.size)
-        else:
-            raise budget.full()
+            return True
+        return False
+
+    async def reserve_for_answer(self, size: int) -> None:
+        """Waits ahead of all new work. Raises GatewayError if the bytes cannot be had."""
+        await self.budget.wait_for(self, size, is_under_way=True)
 
     def within_reach(self, estimate: int) -> int:
         """An estimate of the most that some work could need, cut to what this request can hope to be given."""

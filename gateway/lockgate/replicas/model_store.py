@@ -13,12 +13,15 @@ from pydantic import BaseModel, ValidationError
 
 from lockgate.engine.transport import EngineInfo
 from lockgate.errors import UnusableModel
+from lockgate.memory.budget import Budget
 from lockgate.prompt.model import MODEL_FILES, Model
 from lockgate.table import ToolFormat
 
 FETCH_SECONDS = 60
 # Replicas that start together share one download.
 SHARE_SECONDS = 10
+# Loading a tokenizer takes up to about this many bytes for each byte of its files.
+LOADING_BYTES_PER_BYTE = 14
 
 
 @dataclass(frozen=True)
@@ -43,13 +46,14 @@ class _Manifest(BaseModel):
 class ModelStore:
     """The models that replicas use, each loaded once."""
 
-    def __init__(self) -> None:
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
         # A model lives as long as a replica uses it.
         self._models: WeakValueDictionary[Hashable, Model] = WeakValueDictionary()
         self._loading: dict[Hashable, asyncio.Future[Model]] = {}
 
     async def load(self, source: Source, info: EngineInfo) -> tuple[Model, str]:
-        """The model, and a name for the engine's weights. Raises UnusableModel."""
+        """The model, and a name for the engine's weights. Raises UnusableModel, or GatewayError if memory is short."""
         if source.files_url:
             manifest = await self._manifest(source)
             digests = {name: digest for name, digest in manifest.files.items() if name in MODEL_FILES}
@@ -73,9 +77,10 @@ class ModelStore:
 
         async def build() -> Model:
             files = await fetch()
-            model = await asyncio.to_thread(
-                Model, files, chat_template=source.chat_template, tool_format=source.tool_format
-            )
+            async with self._budget.room_for_tokenizer(sum(map(len, files.values())) * LOADING_BYTES_PER_BYTE):
+                model = await asyncio.to_thread(
+                    Model, files, chat_template=source.chat_template, tool_format=source.tool_format
+                )
             self._models[identity] = model
             return model
 

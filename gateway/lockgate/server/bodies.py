@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import partial
 
 from starlette.types import Receive
 
@@ -55,8 +56,8 @@ class BodyReader:
         self._pending.release(self._key_name, self._size)
 
     async def _inflate(self, pieces: list[bytes], memory: Account, limit: int) -> list[bytes]:
-        async with memory.scratch(self._size + 2 * min(limit, self._size * _MOST_INFLATION)):
-            inflated = await off_loop(_inflate_to_pieces, pieces, limit)
+        async with memory.scratch(min(limit, self._size * _MOST_INFLATION)):
+            inflated = await off_loop(partial(inflate, pieces, limit=limit, piece_length=PIECE_LENGTH))
         self._charge(sum(map(len, inflated)), memory)
         return inflated
 
@@ -77,11 +78,6 @@ class BodyReader:
             self._connection.deadline = math.inf
         piece: bytes = message.get("body", b"")
         return piece
-
-
-def _inflate_to_pieces(pieces: list[bytes], limit: int) -> list[bytes]:
-    content = inflate(b"".join(pieces), limit)
-    return [content[start : start + PIECE_LENGTH] for start in range(0, len(content), PIECE_LENGTH)]
 
 
 def _too_large(limit: int) -> TooLarge:

@@ -1,6 +1,7 @@
 """Request bodies that come compressed."""
 
 import zlib
+from collections.abc import Iterable
 
 from lockgate.errors import BadRequest, TooLarge, UnsupportedEncoding
 
@@ -19,18 +20,31 @@ def is_compressed(encoding: bytes) -> bool:
     raise UnsupportedEncoding("unsupported_encoding", message)
 
 
-def inflate(body: bytes, limit: int) -> bytes:
-    """It never makes more than `limit` bytes and one, however much the body would inflate to."""
+def inflate(pieces: Iterable[bytes], *, limit: int, piece_length: int) -> list[bytes]:
+    """It never makes more than `limit` bytes and one piece, however much the body would inflate to."""
     inflater = zlib.decompressobj(_EITHER_HEADER)
+    inflated = []
+    size = 0
+    for unread in pieces:
+        while piece := _next_piece(inflater, unread, piece_length):
+            inflated.append(piece)
+            size += len(piece)
+            if size > limit:
+                raise TooLarge("request_too_large", f"A request body may have {limit} bytes once it is inflated.")
+            unread = inflater.unconsumed_tail
+    if not inflater.eof:
+        raise _damaged()
+    return inflated or [b""]
+
+
+def _next_piece(inflater: "zlib._Decompress", unread: bytes, length: int) -> bytes:
     try:
-        content = inflater.decompress(body, limit + 1)
+        piece = inflater.decompress(unread, length)
     except zlib.error:
         raise _damaged() from None
-    if len(content) > limit:
-        raise TooLarge("request_too_large", f"A request body may have {limit} bytes once it is inflated.")
-    if not inflater.eof or inflater.unused_data:
+    if inflater.unused_data:
         raise _damaged()
-    return content
+    return piece
 
 
 def _damaged() -> BadRequest:

@@ -45,11 +45,11 @@ class Housekeeper:
     def __init__(self, budget: Budget, limit: int) -> None:
         self._budget = budget
         self._usable = int(limit * (1 - MARGIN_SHARE))
-        self._idle_bytes = _resident_bytes()
-        """What the process has when it holds no request."""
+        self._idle_bytes = resident_bytes()
+        """What the process has when it holds no request. Worker processes can be stopped, and do not count."""
         self._idle_measurements: deque[int] = deque(maxlen=IDLE_MEASUREMENTS)
         self._tidied_at = 0.0
-        self._resize(self._idle_bytes)
+        self._resize()
         metrics.MEMORY_BUDGET.set_function(lambda: budget.capacity)
         metrics.MEMORY_HELD.set_function(lambda: budget.held)
         metrics.MEMORY_WAITING.set_function(lambda: budget.waiting)
@@ -57,13 +57,13 @@ class Housekeeper:
     async def run_forever(self) -> None:
         while True:
             await asyncio.sleep(INTERVAL_SECONDS)
-            await WorkerProcess.stop_resting()
+            await WorkerProcess.stop_resting(is_memory_short=self._budget.waiting > 0)
             if self._is_collection_due():
                 gc.collect()
-            unexplained = _resident_bytes() - self._budget.held - self._idle_bytes
+            unexplained = resident_bytes() - self._budget.held - self._idle_bytes
             if unexplained > UNEXPLAINED_BYTES:
                 await self._tidy()
-            self._resize(_resident_bytes())
+            self._resize()
 
     def _is_collection_due(self) -> bool:
         is_cheap = self._budget.held < CHEAP_COLLECTION_BYTES
@@ -76,18 +76,17 @@ class Housekeeper:
             await asyncio.to_thread(return_free_memory)
             self._tidied_at = time.monotonic()
 
-    def _resize(self, resident: int) -> None:
+    def _resize(self) -> None:
         budget = self._budget
+        resident = resident_bytes()
+        workers_bytes = WorkerProcess.resident_bytes()
         if budget.held < IDLE_BYTES or resident < self._idle_bytes:
             self._idle_measurements.append(resident)
             self._idle_bytes = min(self._idle_measurements)
         # What requests hold beyond their accounts, or a tokenizer that was loaded meanwhile, shrinks the budget.
-        own_bytes = max(self._idle_bytes, resident - budget.held)
+        own_bytes = max(self._idle_bytes, resident + workers_bytes - budget.held)
         budget.resize(
             capacity=max(LEAST_CAPACITY_BYTES, self._usable - own_bytes),
             idle_capacity=max(LEAST_CAPACITY_BYTES, self._usable - self._idle_bytes),
+            unused=self._usable - resident,
         )
-
-
-def _resident_bytes() -> int:
-    return resident_bytes() + WorkerProcess.resident_bytes()

@@ -5,12 +5,12 @@ So a document is measured first. A light one is parsed at once, a middling one i
 process, which sends back only what the request keeps.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, TypeVar, TypeVarTuple
 
 from msgspec import Struct
 
-from lockgate.memory.budget import LIGHT_KEY_SHARE, Account
+from lockgate.memory.budget import LAST_RESORT_SHARE, LIGHT_WORK_SHARE, Account
 from lockgate.memory.sizes import deep_size
 from lockgate.worker_process import Overrun, WorkerProcess
 from lockgate.workers import take_turn
@@ -37,6 +37,9 @@ _BYTES_FOR_A_CONTAINER = 160
 # While it is parsed, a document is in memory as its text, as the parser's tree and as Python's objects.
 _COPIES_WHILE_PARSING = 3
 _BYTES_FOR_THE_WORKER = 64 * 2**20
+
+# A document that is parsed again waits for this share of the budget, which is to say for other heavy work to end.
+_SECOND_TRY_SHARE = 0.7
 
 _worker = WorkerProcess("bodies")
 
@@ -78,20 +81,36 @@ async def read_document(
             await take_turn()
         return Parsed(read(_joined(pieces), *arguments), measure.size)
 
-    estimate = measure.size * _COPIES_WHILE_PARSING + _BYTES_FOR_THE_WORKER
-    async with memory.scratch(estimate) as scratch:
-        # The heaviest documents need more than one request may reserve. They get it if it is free.
-        most = scratch + memory.budget.spare()
-        try:
-            parsed = await _worker.run(_read_and_weigh, list(pieces), read, arguments, max_bytes=most)
-        except Overrun:
-            # Unless others hold memory that it could have had, asking again would only fail again.
-            held_by_others = memory.budget.held - memory.size
-            is_crowded = held_by_others > memory.budget.idle_capacity * LIGHT_KEY_SHARE
-            could_fit_alone = is_crowded and scratch < estimate
-            raise (memory.budget.full() if could_fit_alone else memory.budget.too_large(most)) from None
+    def parse(max_bytes: int) -> Awaitable[Parsed[Result]]:
+        return _worker.run(_read_and_weigh, list(pieces), read, arguments, max_bytes=max_bytes)
+
+    parsed = await _parse_heavy(memory, parse, estimate=measure.size * _COPIES_WHILE_PARSING + _BYTES_FOR_THE_WORKER)
     memory.grow(parsed.size)
     return parsed
+
+
+async def _parse_heavy(
+    memory: Account, parse: Callable[[int], Awaitable[Parsed[Result]]], *, estimate: int
+) -> Parsed[Result]:
+    """A document that overruns what was free is tried once more, when there is more."""
+    budget = memory.budget
+    most = budget.most_for_one - memory.size
+    tries = (
+        (memory.within_reach(estimate), LIGHT_WORK_SHARE),
+        (max(0, int(budget.idle_capacity * _SECOND_TRY_SHARE) - memory.size), LAST_RESORT_SHARE),
+    )
+    for reserved, share in tries:
+        await memory.reserve(reserved)
+        # The heaviest documents need more than one request may reserve. They get it if it is free.
+        allowed = min(reserved + budget.spare(share), most)
+        try:
+            return await parse(allowed)
+        except Overrun:
+            if allowed == most:
+                raise budget.too_large() from None
+        finally:
+            memory.release(reserved)
+    raise budget.full()
 
 
 def _add(measure: _Measure, piece: bytes | str) -> None:

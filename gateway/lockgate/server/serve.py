@@ -50,12 +50,12 @@ class Settings:
 
 async def serve(settings: Settings) -> None:
     _tune_process()
-    fleet = Fleet(trust_anonymous=settings.on_loopback)
+    budget = Budget(settings.memory_limit, wait_seconds=lambda: fleet.table.limits.queue_seconds)
+    housekeeper = Housekeeper(budget, settings.memory_limit)
+    fleet: Fleet = Fleet(budget, trust_anonymous=settings.on_loopback)
     if settings.table:
         fleet.apply(settings.table)
     lifecycle = Lifecycle(fleet, needs_replica=settings.table is not None)
-    budget = Budget(settings.memory_limit, wait_seconds=lambda: fleet.table.limits.queue_seconds)
-    housekeeper = Housekeeper(budget, settings.memory_limit)
     connections = Connections(lambda: fleet.table.limits, budget)
     clients = client_server(
         ClientApp(fleet, lifecycle),
