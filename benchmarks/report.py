@@ -13,11 +13,11 @@ ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs" / "performance.md"
 
 
-def setting() -> str:
+def setting(peers: Sequence[str]) -> str:
     names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or [platform.machine()]
-    peers = ", ".join(pin.replace("[proxy]", "").replace("==", " ") for pin in PEERS.values())
+    pins = ", ".join(PEERS[peer].replace("[proxy]", "").replace("==", " ") for peer in peers)
     cores = len(os.sched_getaffinity(0))
-    return f"Measured on {cores} virtual cores ({names[0]}), Linux, Python {platform.python_version()}, with {peers}."
+    return f"Measured on {cores} virtual cores ({names[0]}), Linux, Python {platform.python_version()}, with {pins}."
 
 
 def summary(comparisons: Sequence[Comparison]) -> str:
@@ -29,7 +29,7 @@ def summary(comparisons: Sequence[Comparison]) -> str:
             *(each.measure, each.against, amount(each.ours, each.unit), amount(each.theirs, each.unit)),
             f"{each.ratio:.2f}×",
             f"{'≥' if each.more_is_better else '≤'} {each.target:g}×",
-            "met" if each.met else "**missed**",
+            "met" if each.met else ", ".join(["**missed**", *each.breaches]),
         ]
         for each in comparisons
     ]

@@ -1,5 +1,6 @@
 """What a section of the benchmark gives: Markdown, and the comparisons that Lockgate is held to."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
@@ -14,14 +15,17 @@ class Comparison(Struct, frozen=True):
     target: float
     """The ratio of ours to theirs that must be reached."""
     more_is_better: bool = False
+    breaches: tuple[str, ...] = ()
+    """What makes it a miss at any ratio."""
 
     @property
     def ratio(self) -> float:
-        return self.ours / self.theirs
+        return self.ours / self.theirs if self.theirs else math.nan
 
     @property
     def met(self) -> bool:
-        return self.ratio >= self.target if self.more_is_better else self.ratio <= self.target
+        reached = self.ratio >= self.target if self.more_is_better else self.ratio <= self.target
+        return reached and not self.breaches
 
 
 class Section(Struct, frozen=True):
