@@ -72,7 +72,9 @@ def main() -> None:
         arguments.save.write_bytes(json.encode(results))
     for kind in dict.fromkeys(type(row.figures) for row in results.rows):
         print(figures_table([row for row in results.rows if isinstance(row.figures, kind)]), end="\n\n")
-    print(f"The machine's CPU was {results.busy_share:.0%} busy.")
+    print(
+        f"The CPU was {results.busy_share:.0%} busy, which cost an engine up to {results.late_share:.1%} of its time."
+    )
 
 
 if __name__ == "__main__":

@@ -49,13 +49,14 @@ def publish() -> None:
     others.sort(key=lambda row: list(LOADS).index(row.load))
     other_agents = [row for row in others if isinstance(row.figures, AgentFigures)]
     on_trace = [row for row in others if isinstance(row.figures, TraceFigures)]
-    busiest = max(results.busy_share for results in rounds.values())
+    late_share = max(results.late_share for results in rounds.values())
+    lateness = f"No engine lost more than {late_share:.1%} of its time to waits for the CPU."
     blocks = {
         "goals": report.summary(list(comparisons.values())),
         "agents": _runs_table(rounds),
         "other-agents": figures_table(other_agents) if other_agents else _NOT_RUN,
         "mooncake": figures_table(on_trace) if on_trace else _NOT_RUN,
-        "routing-setting": f"{report.setting(['dynamo', 'smg'])} The busiest round used {busiest:.0%} of the CPU.",
+        "routing-setting": f"{report.setting(['dynamo', 'smg'])}\n{lateness}",
     }
     report.rewrite(report.PAGE, blocks)
     report.rewrite(README, {"headline": _headline(comparisons)})

@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -17,7 +18,7 @@ from benchmarks.routing.contenders import CONTENDERS, Fleet
 from benchmarks.routing.dynamo import PAGE_TOKENS
 from benchmarks.routing.loads import FLEET_ENGINES, Load
 from benchmarks.routing.trace import Record, TraceFigures, TraceLoad, replay
-from tests.support.timed_engines import WORD, forked_engines
+from tests.support.timed_engines import WORD, forked_engines, most_late_seconds
 
 # Every contender's engines get these.
 ENGINE_FLAGS = (
@@ -54,7 +55,9 @@ class Results(Struct, frozen=True):
 
     rows: list[Row]
     busy_share: float
-    """How much of the machine's CPU was in use. Near the whole of it, engines run late."""
+    """How much of the machine's CPU was in use."""
+    late_share: float
+    """The most of its time that any engine lost to a wait for the CPU. Above a few hundredths, figures are too low."""
 
 
 def measure(arms: Sequence[Arm], records: list[Record], seed: str) -> Results:
@@ -85,6 +88,10 @@ async def _measure(arms: Sequence[Arm], fleets: Sequence[Fleet], records: list[R
         await asyncio.sleep(SETTLE_SECONDS)
         delays = [STAGGER_SECONDS * number / len(arms) for number in range(len(arms))]
         psutil.cpu_percent()
+        began = time.monotonic()
         rows = await asyncio.gather(*map(run, arms, clients, delays))
         stage.check()
-        return Results(rows, busy_share=psutil.cpu_percent() / 100)
+        late_seconds = max(map(most_late_seconds, fleets))
+        return Results(
+            rows, busy_share=psutil.cpu_percent() / 100, late_share=late_seconds / (time.monotonic() - began)
+        )

@@ -5,7 +5,13 @@ be tested on a machine without a GPU. `scripts/timed-engines` starts some from t
 """
 
 from tests.support.timed_engines.engines import CACHE_TOKENS, TimedEngine, timed_engines
-from tests.support.timed_engines.forked import ForkedEngine, Hardware, forked_engines, install_timed_engines
+from tests.support.timed_engines.forked import (
+    ForkedEngine,
+    Hardware,
+    forked_engines,
+    install_timed_engines,
+    most_late_seconds,
+)
 from tests.support.timed_engines.model import CONTEXT_TOKENS, WORD, Speeds
 
 __all__ = [
@@ -18,5 +24,6 @@ __all__ = [
     "TimedEngine",
     "forked_engines",
     "install_timed_engines",
+    "most_late_seconds",
     "timed_engines",
 ]

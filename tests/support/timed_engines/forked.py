@@ -12,6 +12,8 @@ from tests.support.processes import Process, free_port, run
 from tests.support.timed_engines.engines import CACHE_TOKENS, FLAGS, PLUGIN_ENV, PLUGINS, SGLANG, START_SECONDS
 from tests.support.timed_engines.model import Speeds, write_model
 
+CATCH_UP_SECONDS = 1.0
+
 
 @dataclass(frozen=True)
 class Hardware:
@@ -45,7 +47,7 @@ def forked_engines(hardware: Sequence[Hardware], flags: Sequence[str] = ()) -> I
         # Like engines get the same folder: to Dynamo, two folders are two models.
         folders = {each: Path(tempfile.mkdtemp(dir=scratch)) for each in set(hardware)}
         for each, folder in folders.items():
-            write_model(folder, each.speeds, whole_vocabulary=False)
+            write_model(folder, each.speeds, whole_vocabulary=False, catch_up_seconds=CATCH_UP_SECONDS)
         engines = []
         own_flags = []
         for each in hardware:
@@ -64,6 +66,12 @@ def forked_engines(hardware: Sequence[Hardware], flags: Sequence[str] = ()) -> I
             for engine in engines:
                 process.wait_for_http(f"{engine.url}/ready", timeout=START_SECONDS)
             yield engines
+
+
+def most_late_seconds(engines: Sequence[ForkedEngine]) -> float:
+    """The most time that any of the engines has lost to waits for the CPU, and has not made up for."""
+    files = {file for engine in engines for file in engine.model_folder.glob("late-seconds-*")}
+    return max((sum(map(float, file.read_text().split())) for file in files), default=0.0)
 
 
 def _own_flags(engine: ForkedEngine, port: int) -> list[str]:

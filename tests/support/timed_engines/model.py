@@ -42,15 +42,18 @@ class Speeds:
     """What each token of the running requests' contexts adds to a decode step."""
 
 
-def write_model(folder: Path, speeds: Speeds, whole_vocabulary: bool) -> None:
-    """Fills the folder with SmolLM2's tokenizer and chat template, and a config that names the timed model."""
+def write_model(folder: Path, speeds: Speeds, whole_vocabulary: bool, catch_up_seconds: float = 0) -> None:
+    """Fills the folder with SmolLM2's tokenizer and chat template, and a config that names the timed model.
+
+    The model makes up for waits for the CPU while it is no more than `catch_up_seconds` behind.
+    """
     source = model_folder(SMOL)
     for name in ("tokenizer.json", "generation_config.json"):
         shutil.copyfile(source / name, folder / name)
 
     config = json.loads((source / "config.json").read_text()) | _CONFIG
     logits = config["vocab_size"] if whole_vocabulary else _NARROW_LOGITS
-    config["timed"] = {**vars(speeds), "logits": logits, "word_id": WORD_ID}
+    config["timed"] = {**vars(speeds), "logits": logits, "word_id": WORD_ID, "catch_up_seconds": catch_up_seconds}
     (folder / "config.json").write_text(json.dumps(config))
 
     tokenizer_config = json.loads((source / "tokenizer_config.json").read_text())
