@@ -23,7 +23,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--section", action="append", choices=[ROUTING, *COST_SECTIONS], help="may be repeated")
     parser.add_argument("--round", action="append", choices=ROUNDS, help="only this round of routing; may be repeated")
-    parser.add_argument("--trace", type=Path, help="a trace in Mooncake's format; without one its rounds are left out")
+    parser.add_argument("--trace", type=Path, help="a trace in Mooncake's format; without one its loads are left out")
     parser.add_argument("--gateway", action="append", choices=LAUNCHERS, help="only this, not in routing; only prints")
     parser.add_argument("--quick", action="store_true", help="short runs to see that everything works; only prints")
     parser.add_argument("--no-publish", action="store_true", help="only print")

@@ -49,7 +49,7 @@ class Goal:
     allows_refusals: bool = False
 
     def compare(self, results: Results) -> Comparison:
-        rows = {row.contender: row for row in results.rows if row.load == self.load}
+        rows = {row.contender: row for row in results.under(self.load)}
         choose = max if self.measure.more_is_better else min
         best = choose((rows[name] for name in self.rivals if name in rows), key=self.measure.of)
         return Comparison(
@@ -80,7 +80,7 @@ PATIENT = Goal(
     "↳ `queueSeconds: 120`, none over 125 s", HEADLINE, "agents", TURNS, 2.8, ours="lockgate-120", longest_turn=125
 )
 NEAR_SATURATION = Goal(
-    "Mooncake near saturation: mean first token", "mooncake", "mooncake", MEAN_FIRST_TOKEN, 0.7, rivals=_DYNAMO
+    "Mooncake near saturation: mean first token", "saturation", "mooncake", MEAN_FIRST_TOKEN, 0.7, rivals=_DYNAMO
 )
 GOALS = (
     FIRST_RUN,
@@ -90,14 +90,14 @@ GOALS = (
     Goal("↳ the same, second run", REPEAT, "agents", TURNS, 1, rivals=_AGENT_AWARE),
     Goal("↳ three gateway processes", HEADLINE, "agents", TURNS, 0.9, ours="3-lockgates", rivals=("lockgate",)),
     Goal("Short chats beside them: p99 first token", HEADLINE, "agents", SHORT_CHATS, 0.5),
-    Goal("Agents that fit: turns a second", "fit-and-small", "fit", TURNS, 1),
-    Goal("↳ median turn", "fit-and-small", "fit", MEDIAN_TURN, 1),
+    Goal("Agents that fit: turns a second", "fit", "fit", TURNS, 1),
+    Goal("↳ median turn", "fit", "fit", MEDIAN_TURN, 1),
     NEAR_SATURATION,
-    Goal("↳ p99 first token", "mooncake", "mooncake", P99_FIRST_TOKEN, 1, rivals=_DYNAMO),
-    Goal("↳ mean whole request", "mooncake", "mooncake", WHOLE_REQUEST, 1, rivals=_DYNAMO),
+    Goal("↳ p99 first token", "saturation", "mooncake", P99_FIRST_TOKEN, 1, rivals=_DYNAMO),
+    Goal("↳ mean whole request", "saturation", "mooncake", WHOLE_REQUEST, 1, rivals=_DYNAMO),
     Goal(
         "Mooncake at 1.5 times capacity: requests a second on target",
-        round="mooncake-overload",
+        round="overload",
         load="mooncake-overload",
         measure=ON_TARGET,
         target=2,
@@ -107,5 +107,6 @@ GOALS = (
 
 
 def comparisons(rounds: Mapping[str, Results]) -> dict[Goal, Comparison]:
-    """A goal whose round has not run is left out."""
-    return {goal: goal.compare(rounds[goal.round]) for goal in GOALS if goal.round in rounds}
+    """A goal whose load has not run is left out."""
+    measured = [goal for goal in GOALS if goal.round in rounds and rounds[goal.round].under(goal.load)]
+    return {goal: goal.compare(rounds[goal.round]) for goal in measured}

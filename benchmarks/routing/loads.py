@@ -19,10 +19,11 @@ LOADS: Mapping[str, Load] = {
     "agents": AgentLoad("48 agents", agents=48, seconds=540, starts_midway=False, short_chats_per_second=0.5),
     "fit": AgentLoad("16 agents, which fit", agents=16),
     "shared-prompt": AgentLoad("Shared system prompt", agents=80, shared_tokens=15_000),
-    "slow-tools": AgentLoad("Long, heavy-tailed tools", agents=48, tool_seconds=heavy_tailed_tool),
+    "slow-tools": AgentLoad("Long, heavy-tailed tools", agents=48, seconds=540, tool_seconds=heavy_tailed_tool),
     "forks": AgentLoad("Forks and compaction", agents=48, fork_chance=0.1, compacts_after_turns=12),
     "small-engines": AgentLoad("Small, slow engines", agents=26, hardware=_SMALL_AND_SLOW),
     "large-engines": AgentLoad("Large, fast engines", agents=76, hardware=_LARGE_AND_FAST),
-    "mooncake": TraceLoad("Near saturation", pace=0.7, seconds=330),
-    "mooncake-overload": TraceLoad("1.5 times capacity", pace=1.2, seconds=240),
+    # Two engines answer about 1.9 of the trace's requests a second. These paces bring 1.63 and 2.85.
+    "mooncake": TraceLoad("Near saturation", pace=0.55, seconds=300),
+    "mooncake-overload": TraceLoad("1.5 times capacity", pace=0.93, seconds=180),
 }

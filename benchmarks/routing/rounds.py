@@ -3,7 +3,6 @@
 import subprocess
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec import json
@@ -17,38 +16,34 @@ KEPT = model.STATE / "rounds"
 QUICK_SECONDS = 20
 
 
-@dataclass(frozen=True)
-class Round:
-    """Loads, each of which all the contenders get. Six such arms are as much as two cores can keep on time."""
-
-    loads: tuple[str, ...]
-    contenders: tuple[str, ...]
-
-    @property
-    def needs_trace(self) -> bool:
-        return any(isinstance(LOADS[name], TraceLoad) for name in self.loads)
-
+Round = Mapping[str, tuple[str, ...]]
+"""The contenders under each load. Six or seven such arms are as many as two cores can keep on time."""
 
 _MAIN = ("lockgate", "dynamo", "smg")
-_ON_TRACE = ("lockgate", "dynamo", "smg", "smg-round-robin")
 
 HEADLINE = "agents"
 REPEAT = "agents-again"
 ROUNDS: Mapping[str, Round] = {
-    HEADLINE: Round(("agents",), ("lockgate", "lockgate-120", "3-lockgates", "dynamo-agents", "dynamo", "smg")),
-    "mooncake": Round(("mooncake",), _ON_TRACE),
-    "mooncake-overload": Round(("mooncake-overload",), _ON_TRACE),
-    "fit-and-small": Round(("fit", "small-engines"), _MAIN),
-    REPEAT: Round(("agents",), ("lockgate", "dynamo-agents", "dynamo-agents-default", "dynamo", "smg")),
-    "shared-and-tools": Round(("shared-prompt", "slow-tools"), _MAIN),
-    "forks-and-large": Round(("forks", "large-engines"), _MAIN),
+    HEADLINE: {"agents": ("lockgate", "lockgate-120", "3-lockgates", "dynamo-agents", "dynamo", "smg")},
+    # A busy CPU would add to the time of a first token, so nothing runs beside this load.
+    "saturation": {"mooncake": (*_MAIN, "smg-round-robin")},
+    "overload": {"mooncake-overload": ("lockgate", "dynamo", "smg-round-robin"), "small-engines": _MAIN},
+    "fit": {"fit": _MAIN, "shared-prompt": _MAIN},
+    REPEAT: {"agents": ("lockgate", "dynamo-agents", "dynamo", "smg"), "slow-tools": _MAIN},
+    "forks": {"forks": _MAIN, "large-engines": _MAIN},
 }
 
 
 def run_round(name: str, trace: Path | None, *, quick: bool, keeps: bool) -> bool:
     """Says whether the round ran to its end. It has a process of its own, since that leaves the machine's network."""
-    chosen = ROUNDS[name]
-    arms = [f"{load}:{','.join(chosen.contenders)}" for load in chosen.loads]
+    arms = [
+        f"{load}:{','.join(contenders)}"
+        for load, contenders in ROUNDS[name].items()
+        if trace or not isinstance(LOADS[load], TraceLoad)
+    ]
+    if not arms:
+        print("This round is left out, since it needs --trace.")
+        return True
     command = [sys.executable, "-m", "benchmarks.routing", *arms, "--seed", name]
     if trace:
         command += ["--trace", str(trace)]

@@ -9,7 +9,7 @@ from benchmarks.routing import chart, goals
 from benchmarks.routing.agents import AgentFigures
 from benchmarks.routing.goals import Goal
 from benchmarks.routing.loads import LOADS
-from benchmarks.routing.rounds import HEADLINE, REPEAT, ROUNDS, kept_results, run_round
+from benchmarks.routing.rounds import HEADLINE, REPEAT, kept_results, run_round
 from benchmarks.routing.rows import figures_table
 from benchmarks.routing.side_by_side import Results, Row
 from benchmarks.routing.trace import TraceFigures
@@ -25,9 +25,6 @@ def run(names: Sequence[str], trace: Path | None, *, quick: bool, publishes: boo
     """Gives the rounds that failed. The pages are rewritten after each, so a run that is cut short loses only one."""
     failed = []
     for name in names:
-        if ROUNDS[name].needs_trace and not trace:
-            print(f"The round {name} is left out: it needs --trace.")
-            continue
         print(f"\n## routing: {name}\n", flush=True)
         began = time.monotonic()
         if not run_round(name, trace, quick=quick, keeps=publishes):
@@ -45,7 +42,7 @@ def publish() -> None:
         print(f"The pages are rewritten once the round {HEADLINE} has run on this machine.")
         return
     comparisons = goals.comparisons(rounds)
-    others = [row for name, results in rounds.items() if name not in (HEADLINE, REPEAT) for row in results.rows]
+    others = [row for results in rounds.values() for row in results.rows if row.load != "agents"]
     others.sort(key=lambda row: list(LOADS).index(row.load))
     other_agents = [row for row in others if isinstance(row.figures, AgentFigures)]
     on_trace = [row for row in others if isinstance(row.figures, TraceFigures)]
@@ -68,9 +65,9 @@ def _runs_table(rounds: Mapping[str, Results]) -> str:
     rows: list[Row] = []
     labels: list[str] = []
     for label, name in ("First", HEADLINE), ("Second", REPEAT):
-        if name in rounds:
-            rows += rounds[name].rows
-            labels += [label] * len(rounds[name].rows)
+        own = rounds[name].under("agents") if name in rounds else []
+        rows += own
+        labels += [label] * len(own)
     return figures_table(rows, labels, heading="Run")
 
 

@@ -59,6 +59,9 @@ class Results(Struct, frozen=True):
     late_share: float
     """The most of its time that any engine lost to a wait for the CPU. Above a few hundredths, figures are too low."""
 
+    def under(self, load: str) -> list[Row]:
+        return [row for row in self.rows if row.load == load]
+
 
 def measure(arms: Sequence[Arm], records: list[Record], seed: str) -> Results:
     hardware = [arm.load.hardware for arm in arms for _ in range(FLEET_ENGINES)]
