@@ -141,13 +141,19 @@ class FleetCollector(Collector):
         running = GaugeMetricFamily("lockgate_running_requests", "Requests that were admitted", labels=["backend"])
         queued = GaugeMetricFamily("lockgate_queued_requests", "Requests that wait or are held", labels=["backend"])
         replicas = GaugeMetricFamily("lockgate_replicas", "Replicas by state", labels=["backend", "state"])
+        needed = GaugeMetricFamily(
+            "lockgate_replicas_needed",
+            "This pod's part of the replicas that hold all conversations",
+            labels=["backend"],
+        )
         for name, backend in self._fleet.report().backends.items():
+            needed.add_metric([name], backend.replicas_needed)
             running.add_metric([name], backend.running)
             queued.add_metric([name], backend.queued)
             states = [replica.state for replica in backend.replicas.values()]
             for state in ("checking", "ready", "failed"):
                 replicas.add_metric([name, state], states.count(state))
-        yield from (running, queued, replicas, *self._conversations())
+        yield from (running, queued, replicas, needed, *self._conversations())
 
     def _conversations(self) -> tuple[Metric, Metric]:
         kept = GaugeMetricFamily(

@@ -211,6 +211,8 @@ class BackendReport(Record):
     queued: int = 0
     peak: int = 0
     """The most requests that ran or waited at once in the last ten seconds, so that short ones are not missed."""
+    replicas_needed: float = 0
+    """This gateway's part of the replicas whose caches would hold all conversations, those that wait included."""
     replicas: dict[str, ReplicaReport] = {}
 
 

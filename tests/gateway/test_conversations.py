@@ -7,7 +7,7 @@ from tests.support.waiting import wait_until
 
 
 def test_two_gateways_learn_one_working_set_and_give_up_the_room_of_conversations_that_go_quiet(gateway, new_engine):
-    entry, turns = backend(new_engine(context_length=32_768), name="agents"), count()
+    entry, turns = backend(new_engine(context_length=32_768, cache_tokens=50_000), name="agents"), count()
     with Gateway() as peer:
         both, route = (gateway, peer), cycle([gateway, peer, peer])
         for each in both:
@@ -24,4 +24,6 @@ def test_two_gateways_learn_one_working_set_and_give_up_the_room_of_conversation
             return residents() == [2, 2]
 
         wait_until(talk, interval=0)
+        needs = [each.metric("lockgate_replicas_needed", backend="agents") for each in both]
+        assert 0 < sum(needs) < 1
         wait_until(lambda: residents() == [0, 0], timeout=60)

@@ -34,6 +34,8 @@ class Residents:
         self.rank = rank
         self.resting: dict[Resident, None] = {}
         """Those that have rested longest come first."""
+        self.settles_at = -math.inf
+        """When its streams will have had their share of the time since its last swaps, by `time.monotonic`."""
         self._blocks = SharedBlocks()
         self._tokens = 0
         self._running_tokens = 0
@@ -42,6 +44,10 @@ class Residents:
     def used_tokens(self) -> int:
         """The residents' memory, and that of the other requests that run beside them."""
         return self._tokens + max(0, self.rank.load.total.cache_tokens - self._running_tokens)
+
+    @property
+    def resident_tokens(self) -> int:
+        return self._tokens
 
     def covered_tokens(self, prefix_keys: Sequence[int]) -> int:
         return self._blocks.covered_tokens(prefix_keys)

@@ -15,6 +15,25 @@ class Returned(Struct, frozen=True, array_like=True, tag="returned"):
     earlier_tip: int
 
 
+class Queued(Struct, frozen=True, array_like=True, tag="queued"):
+    """A turn has begun to wait outside the working set."""
+
+    wait_id: int
+    wait_seconds: float
+    """The longest that it may wait."""
+    prefill_seconds: float
+    tokens: int
+    """The memory that it would add."""
+    tenant: str
+    priority: int
+
+
+class Dequeued(Struct, frozen=True, array_like=True, tag="dequeued"):
+    """A turn waits outside no longer."""
+
+    wait_id: int
+
+
 class Began(Struct, frozen=True, array_like=True, tag="began"):
     """A turn has been given a place on a rank."""
 
@@ -35,12 +54,19 @@ class Ended(Struct, frozen=True, array_like=True, tag="ended"):
 
 
 class Displaced(Struct, frozen=True, array_like=True, tag="displaced"):
-    """A resting conversation has lost its room to one whose wait is nearly over."""
+    """A resting conversation has lost its room to another."""
 
     tip: int
 
 
-Moment = Returned | Began | Ended | Displaced
+class Resized(Struct, frozen=True, array_like=True, tag="resized"):
+    """A turn has shown the caches to hold more or less than was thought."""
+
+    depth: float
+    """How many times their stated size they hold."""
+
+
+Moment = Returned | Queued | Dequeued | Began | Ended | Displaced | Resized
 
 
 def tip_of(prefix_keys: Sequence[int]) -> int:

@@ -11,11 +11,11 @@ import math
 import time
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
 
+from lockgate.conversations.outsiders import Outsiders
 from lockgate.conversations.residents import Resident, Residents
-from lockgate.conversations.rests import HORIZON_SECONDS, Rests
-from lockgate.conversations.turns import Began, Displaced, Ended, Moment, Returned, tip_of
+from lockgate.conversations.returns import Returns
+from lockgate.conversations.turns import Began, Dequeued, Displaced, Ended, Moment, Queued, Resized, Returned, tip_of
 from lockgate.replicas.rank import Rank
 
 # A newcomer may fill a cache this far, and the residents' growth this far.
@@ -24,12 +24,6 @@ RESIDENT_CACHE = 0.97
 # A resident that has returned keeps its room for this long while its turn waits for a place.
 RETURNED_SECONDS = 10
 RELEARN_SECONDS = 1
-MAX_ENDINGS = 8192
-
-
-class _Ending(NamedTuple):
-    moment: float
-    tenant: str
 
 
 class WorkingSet:
@@ -38,14 +32,13 @@ class WorkingSet:
     def __init__(self) -> None:
         self.next_expiry = math.inf
         """When the first of those that rest loses its room, by `time.monotonic`."""
+        self.outsiders = Outsiders()
+        self.returns = Returns()
+        self.depth = 1.0
+        """How many times their stated size the caches hold."""
         self._homes: dict[str, Residents] = {}
         self._residents: dict[int, Resident] = {}
         self._by_tenant: Counter[str] = Counter()
-        self._endings: dict[int, _Ending] = {}
-        """The turns that may yet be continued, by their tips, the oldest first."""
-        self._rests: dict[str, Rests] = {}
-        self._keep_seconds: dict[str, float] = {}
-        """For each key whose conversations are worth keeping, for how long."""
         self._learned = 0.0
 
     def __len__(self) -> int:
@@ -54,7 +47,18 @@ class WorkingSet:
     @property
     def is_active(self) -> bool:
         """Whether any key's conversations return soon enough to be worth keeping."""
-        return bool(self._keep_seconds)
+        return bool(self.returns.keep_seconds)
+
+    @property
+    def replicas_needed(self) -> float:
+        """How many replicas' caches would hold the residents and the outsiders together."""
+        if not self.is_active or not self._homes:
+            return 0
+        homes = self._homes.values()
+        room = NEWCOMER_CACHE * sum(self._cache_tokens(home.rank) for home in homes)
+        # Running turns can overfill a cache for a moment, which is no reason to grow.
+        inside = min(sum(home.resident_tokens for home in homes), room)
+        return len({home.rank.replica for home in homes}) * (inside + self.outsiders.tokens) / room
 
     def set_ranks(self, ready: Sequence[Rank]) -> None:
         before = self._homes
@@ -62,19 +66,18 @@ class WorkingSet:
         for rank in ready:
             known = before.get(rank.name)
             self._homes[rank.name] = known if known and known.rank is rank else Residents(rank)
+        self.outsiders.set_engines(len(ready))
+        self._resize(self.depth)
         homes = set(self._homes.values())
         for tip in [tip for tip, resident in self._residents.items() if resident.home not in homes]:
             self._remove(tip)
 
     def forget_peer(self, gateway: str) -> None:
         """The turns that it ran will never be heard to end."""
+        self.outsiders.forget_peer(gateway)
         for tip, resident in list(self._residents.items()):
             if resident.gateway == gateway and resident.rests_since is None:
                 self._remove(tip)
-
-    def earlier_tip(self, prefix_keys: Sequence[int]) -> int | None:
-        """The tip of the turn that a prompt continues, if any."""
-        return next(filter(self._endings.__contains__, prefix_keys), None)
 
     def home_of(self, tip: int | None) -> Rank | None:
         """Where the conversation with this tip has room, if it has."""
@@ -89,7 +92,10 @@ class WorkingSet:
         """Whether a newcomer fits on the rank without taking any resident's room."""
         used = self.used_tokens(rank)
         needed = self.new_tokens(prefix_keys, tokens, rank)
-        return not used or used + needed <= NEWCOMER_CACHE * rank.contents.info.cache_tokens
+        return not used or used + needed <= NEWCOMER_CACHE * self._cache_tokens(rank)
+
+    def is_overfull(self, rank: Rank) -> bool:
+        return self.used_tokens(rank) > RESIDENT_CACHE * self._cache_tokens(rank)
 
     def next_to_lose_room(self, rank: Rank) -> int | None:
         """The tip of the resting resident that should make way on this rank, if there is one."""
@@ -98,6 +104,10 @@ class WorkingSet:
 
     def used_tokens(self, rank: Rank) -> int:
         return self._homes[rank.name].used_tokens
+
+    def settles_at(self, rank: Rank) -> float:
+        """From when another swap would leave the rank's streams their share of its time."""
+        return self._homes[rank.name].settles_at
 
     def is_owed_room(self, tenant: str, priority: int) -> bool:
         """Whether a lower priority, or a key with more than its share, has a resident whose room this key may take."""
@@ -114,13 +124,19 @@ class WorkingSet:
         match moment:
             case Returned():
                 self._returned(moment.earlier_tip, now)
+            case Queued():
+                self.outsiders.add(moment, gateway, now)
+            case Dequeued():
+                self.outsiders.remove(moment.wait_id, now)
             case Began():
-                self._began(moment, gateway)
+                self._began(moment, gateway, now)
             case Ended():
                 self._ended(moment, now)
             case Displaced():
                 if moment.tip in self._residents:
                     self._remove(moment.tip)
+            case Resized():
+                self._resize(moment.depth)
         self.keep_up(now)
 
     def keep_up(self, now: float) -> None:
@@ -133,43 +149,41 @@ class WorkingSet:
             later = (resident.keeps_room_until for resident in resting if resident.keeps_room_until > now)
             self.next_expiry = min(later, default=math.inf)
         if now - self._learned >= RELEARN_SECONDS:
-            self._learn(now)
+            self._learned = now
+            self.outsiders.forget_overdue(now)
+            ranks = (home.rank for home in self._homes.values())
+            refills = (self._cache_tokens(rank) / rank.costs.prefill_rate for rank in ranks)
+            self.returns.learn(now, refill_seconds=max(refills, default=math.inf))
 
     def _returned(self, tip: int, now: float) -> None:
-        if ending := self._endings.pop(tip, None):
-            self._rests[ending.tenant].add_return(now - ending.moment)
+        self.returns.returned(tip, now)
         resident = self._residents.get(tip)
         if resident and resident.rests_since is not None:
             resident.has_returned = True
             self._keep(resident, now + RETURNED_SECONDS)
 
-    def _began(self, began: Began, gateway: str | None) -> None:
+    def _began(self, began: Began, gateway: str | None, now: float) -> None:
         tip = tip_of(began.prefix_keys)
+        is_swap = began.earlier_tip not in self._residents
         for replaced in (began.earlier_tip, tip):
             if replaced is not None and replaced in self._residents:
                 self._remove(replaced)
         home = self._homes.get(began.rank)
         if home is None:
             return
+        if is_swap and self.outsiders.tokens:
+            seconds = self.new_tokens(began.prefix_keys, began.tokens, home.rank) / home.rank.costs.prefill_rate
+            home.settles_at = max(home.settles_at, now) + seconds / self.outsiders.swap_share
         resident = Resident(home, began.prefix_keys, began.tokens, began.tenant, began.priority, gateway)
         home.add(resident)
         self._residents[tip] = resident
         self._by_tenant[began.tenant] += 1
-        limit = RESIDENT_CACHE * home.rank.contents.info.cache_tokens
-        while home.used_tokens > limit:
-            loser = home.next_to_lose_room(self._by_tenant)
-            if loser is None:
-                return
-            self._remove(tip_of(loser.prefix_keys))
 
     def _ended(self, ended: Ended, now: float) -> None:
-        self._endings.pop(ended.tip, None)
-        self._endings[ended.tip] = _Ending(now, ended.tenant)
-        if ended.tenant not in self._rests:
-            self._rests[ended.tenant] = Rests()
+        self.returns.turn_ended(ended.tip, ended.tenant, now)
         if resident := self._residents.get(ended.tip):
             resident.home.rest(resident, now)
-            self._keep(resident, now + self._keep_seconds.get(ended.tenant, 0))
+            self._keep(resident, now + self.returns.keep_seconds.get(ended.tenant, 0))
 
     def _keep(self, resident: Resident, until: float) -> None:
         resident.keeps_room_until = until
@@ -180,20 +194,10 @@ class WorkingSet:
         resident.home.remove(resident)
         self._by_tenant[resident.tenant] -= 1
 
-    def _learn(self, now: float) -> None:
-        self._learned = now
-        resting_for: dict[str, list[float]] = {tenant: [] for tenant in self._rests}
-        for tip, ending in list(self._endings.items()):
-            if now - ending.moment > HORIZON_SECONDS or len(self._endings) > MAX_ENDINGS:
-                del self._endings[tip]
-                self._rests[ending.tenant].add_end()
-            else:
-                resting_for[ending.tenant].append(now - ending.moment)
-        refill = max((refill_seconds(home.rank) for home in self._homes.values()), default=math.inf)
-        seconds = {tenant: rests.worth_keeping(resting_for[tenant], refill) for tenant, rests in self._rests.items()}
-        self._keep_seconds = {tenant: keep for tenant, keep in seconds.items() if keep}
+    def _resize(self, depth: float) -> None:
+        self.depth = depth
+        for home in self._homes.values():
+            home.rank.cache.limit_tokens(self._cache_tokens(home.rank))
 
-
-def refill_seconds(rank: Rank) -> float:
-    """How long the engine would take to prefill its whole cache."""
-    return rank.contents.info.cache_tokens / rank.costs.prefill_rate
+    def _cache_tokens(self, rank: Rank) -> int:
+        return int(self.depth * rank.contents.info.cache_tokens)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable, Hashable
 
@@ -168,6 +169,8 @@ class Backend:
             running=self.queue.running,
             queued=self.queue.waiting,
             peak=max(self.traffic.peak, self.queue.running + self.queue.waiting),
+            # The parts are rounded down, so that their sum does not pass a whole number that they only reach.
+            replicas_needed=math.floor(100 * self.queue.door.replicas_needed) / 100,
             replicas={replica.name: replica.report() for replica in self.replicas},
         )
 

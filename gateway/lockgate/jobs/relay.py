@@ -81,6 +81,8 @@ class Relay:
         now = replica.vitals.last_frame = time.monotonic()
         if not self.last_read:
             self._stopwatch.first_token(now, self._timings)
+            if deltas:
+                reservation.found_cached(deltas[0].cached_tokens)
         elif self._delivery.sink:
             self._timings.token_gap.observe(now - self.last_read)
 

@@ -63,6 +63,8 @@ class PrefixIndex:
     def __init__(self) -> None:
         self._blocks: OrderedDict[int, int] = OrderedDict()
         """Each block's key and its number of tokens, the oldest first."""
+        self.has_overflowed = False
+        """Whether it has forgotten any block for want of room."""
         self._tokens = 0
         self._max_tokens = sys.maxsize
         self._max_blocks = MAX_BLOCKS
@@ -104,8 +106,10 @@ class PrefixIndex:
 
     def clear(self) -> None:
         self._blocks.clear()
+        self.has_overflowed = False
         self._tokens = 0
 
     def _evict(self) -> None:
         while self._tokens > self._max_tokens or len(self._blocks) > self._max_blocks:
             self._tokens -= self._blocks.popitem(last=False)[1]
+            self.has_overflowed = True

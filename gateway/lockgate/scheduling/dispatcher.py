@@ -136,12 +136,13 @@ class Dispatcher:
             home = working_set.home_of(ticket.earlier_tip)
             return [home] if home and home in eligible else eligible
         output_tokens = self.ledger.output.tokens_for(demand)
-        if with_space := self.door.with_space(demand, output_tokens, eligible):
+        if with_space := self.door.open_to(ticket, demand, output_tokens, eligible):
             return with_space
         opens_at = self.door.opens_at(ticket)
         if now >= opens_at:
-            if not self._with_room(demand, eligible):
-                self.door.make_space(ticket, demand, output_tokens, eligible)
+            if with_room := self._with_room(demand, eligible):
+                return self.door.calmest(with_room)
+            self.door.make_space(ticket, demand, output_tokens, eligible)
             return eligible
         self._serve_again_at(min(opens_at, working_set.next_expiry))
         return []

@@ -1,13 +1,16 @@
 """The queue's side of the working set: who is inside, who waits outside, and until when."""
 
 import math
+import random
 import time
 from collections.abc import Sequence
 from enum import IntEnum
+from typing import NamedTuple
 
-from lockgate.conversations.swaps import FREE_SWAP_SHARE, Swap, latest_starts
-from lockgate.conversations.turns import Began, Displaced, Ended, Moment, Returned, tip_of
-from lockgate.conversations.working_set import WorkingSet, refill_seconds
+from lockgate.conversations.depth import revised_depth
+from lockgate.conversations.turns import Began, Dequeued, Displaced, Ended, Moment, Queued, Resized, Returned, tip_of
+from lockgate.conversations.working_set import WorkingSet
+from lockgate.replicas.prefix_index import tokens_in
 from lockgate.replicas.rank import Rank
 from lockgate.scheduling.demand import Demand
 from lockgate.scheduling.hints import HintFeed
@@ -16,11 +19,8 @@ from lockgate.scheduling.ticket import Ticket
 # A shorter prompt is no conversation worth keeping, and one that brings fewer new tokens never waits outside.
 MIN_CONVERSATION_TOKENS = 2048
 MIN_OUTSIDER_TOKENS = 4096
-# A conversation is swapped in this long before its wait would end, since it may have to wait for a prefill too.
-MAX_MARGIN_SECONDS = 5.0
-MARGIN_SHARE = 0.1
-# After a late swap, the next ones start as much earlier. Each swap leaves this part of that.
-LATENESS_FADING = 0.9
+# An outsider that has waited this long loses little more by letting a rank's streams recover from the last swap.
+LONG_WAIT_SECONDS = 10
 
 
 class Standing(IntEnum):
@@ -33,6 +33,14 @@ class Standing(IntEnum):
     """It would take a resident's room, so it waits until it fits or is due."""
 
 
+class Turn(NamedTuple):
+    """What was known of a conversation when its turn began."""
+
+    history_tokens: int
+    """The part of its prompt that its last turn had too. It is 0 if no such turn is known."""
+    expected_cached_tokens: int
+
+
 class Door:
     """Lets one backend's conversations into its working set."""
 
@@ -40,18 +48,20 @@ class Door:
         self.working_set = WorkingSet()
         self.is_enabled = True
         self.gateways = 1
-        """How many gateways share the engines' time for swaps."""
+        """How many gateways follow this working set."""
         self._backend = backend
         self._hints = hints
-        self._outsiders: dict[Ticket, Swap] = {}
-        self._due: dict[Ticket, float] = {}
-        self._engines = 1.0
-        self._last_swap = -math.inf
-        self._lateness = 0.0
+        self._wait_ids: dict[Ticket, int] = {}
 
     @property
     def outsiders(self) -> int:
-        return len(self._outsiders)
+        """How many conversations wait outside at this gateway."""
+        return len(self._wait_ids)
+
+    @property
+    def replicas_needed(self) -> float:
+        """This gateway's part of the replicas that would hold every conversation. The parts add up to the whole."""
+        return self.working_set.replicas_needed / self.gateways
 
     def follows(self, demand: Demand) -> bool:
         """Whether the request could be a turn of a conversation. Batches and embeddings are not."""
@@ -63,7 +73,7 @@ class Door:
         working_set = self.working_set
         working_set.keep_up(time.monotonic())
         if ticket.earlier_tip is None:
-            ticket.earlier_tip = working_set.earlier_tip(demand.prefix_keys)
+            ticket.earlier_tip = working_set.returns.earlier_tip(demand.prefix_keys)
             if ticket.earlier_tip is not None:
                 self._tell(Returned(ticket.earlier_tip))
         if working_set.home_of(ticket.earlier_tip) in eligible:
@@ -75,44 +85,57 @@ class Door:
 
     def wait_outside(self, ticket: Ticket, demand: Demand, eligible: Sequence[Rank], seconds: float) -> None:
         """Plans the swap of an outsider that may wait this long."""
-        rank = eligible[0]
-        prefill = self._new_tokens(demand, eligible) / rank.contents.info.cache_tokens * refill_seconds(rank)
-        margin = min(MAX_MARGIN_SECONDS, MARGIN_SHARE * seconds)
-        self._outsiders[ticket] = Swap(time.monotonic() + seconds - margin, prefill)
-        self._engines = len(eligible) / self.gateways
-        self._due = {}
+        tokens = self._new_tokens(demand, eligible)
+        queued = Queued(
+            wait_id=random.getrandbits(63),
+            wait_seconds=seconds,
+            prefill_seconds=tokens / min(rank.costs.prefill_rate for rank in eligible),
+            tokens=tokens,
+            tenant=ticket.tenant.name,
+            priority=ticket.tenant.priority,
+        )
+        self._wait_ids[ticket] = queued.wait_id
+        self._tell(queued)
 
     def stop_waiting(self, ticket: Ticket) -> None:
-        if self._outsiders.pop(ticket, None):
-            self._due = {}
-
-    def due(self, ticket: Ticket) -> float:
-        """When an outsider must be swapped in, by `time.monotonic`."""
-        if not self._due:
-            self._due = dict(
-                zip(self._outsiders, latest_starts(list(self._outsiders.values()), self._engines), strict=True)
-            )
-        return self._due[ticket]
+        if ticket in self._wait_ids:
+            self._tell(Dequeued(self._wait_ids.pop(ticket)))
 
     def is_due(self, ticket: Ticket) -> bool:
-        return time.monotonic() > self.due(ticket)
+        """Whether an outsider must be swapped in now."""
+        return time.monotonic() > self.working_set.outsiders.due(self._wait_ids[ticket])
 
     def is_on_schedule(self, ticket: Ticket) -> bool:
         """Whether an outsider can still be swapped in before its deadline."""
-        return time.monotonic() < self._outsiders[ticket].deadline and self.working_set.is_active
+        working_set = self.working_set
+        return working_set.is_active and working_set.outsiders.is_on_schedule(self._wait_ids[ticket], time.monotonic())
+
+    def open_to(self, ticket: Ticket, demand: Demand, output_tokens: int, eligible: list[Rank]) -> list[Rank]:
+        """The ranks that an outsider may go to now, without taking any resident's room."""
+        ranks = self._with_space(demand, output_tokens, eligible)
+        if not ranks or self.working_set.outsiders.is_behind_peer(self._wait_ids[ticket]):
+            return []
+        now = time.monotonic()
+        if now - ticket.arrived < LONG_WAIT_SECONDS:
+            return ranks
+        return [rank for rank in ranks if self.working_set.settles_at(rank) <= now]
+
+    def calmest(self, ranks: list[Rank]) -> list[Rank]:
+        """The ranks whose streams can bear a swap now, or else the one that is nearest to it."""
+        now = time.monotonic()
+        settles_at = self.working_set.settles_at
+        return [rank for rank in ranks if settles_at(rank) <= now] or [min(ranks, key=settles_at)]
 
     def opens_at(self, ticket: Ticket) -> float:
         """From when an outsider may take a resident's room: when it is due, or when a swap costs next to nothing."""
         tenant = ticket.tenant
         if not self.working_set.is_active or self.working_set.is_owed_room(tenant.name, tenant.priority):
             return -math.inf
-        is_free_at = self._last_swap + self._outsiders[ticket].seconds / (FREE_SWAP_SHARE * self._engines)
-        return min(self.due(ticket) - self._lateness, is_free_at)
-
-    def with_space(self, demand: Demand, output_tokens: int, ranks: Sequence[Rank]) -> list[Rank]:
-        """The ranks where a conversation fits beside all residents."""
-        tokens = demand.prompt_tokens + output_tokens
-        return [rank for rank in ranks if self.working_set.fits(demand.prefix_keys, tokens, rank)]
+        outsiders = self.working_set.outsiders
+        wait_id = self._wait_ids[ticket]
+        if outsiders.is_behind_peer(wait_id):
+            return outsiders.due(wait_id)
+        return min(outsiders.due(wait_id), outsiders.free_swap_at(wait_id))
 
     def make_space(self, ticket: Ticket, demand: Demand, output_tokens: int, ranks: Sequence[Rank]) -> None:
         """Takes room from residents as they come to rest, for an outsider that running turns leave no room for."""
@@ -120,20 +143,17 @@ class Door:
         # One that is late has others behind it that are late too, so none that rests may keep its room.
         is_late = self.is_due(ticket)
         for rank in ranks if is_late else [min(ranks, key=working_set.used_tokens)]:
-            while is_late or not self.with_space(demand, output_tokens, [rank]):
-                tip = working_set.next_to_lose_room(rank)
-                if tip is None:
+            while is_late or not self._with_space(demand, output_tokens, [rank]):
+                if not self._displace_one(rank):
                     break
-                self._tell(Displaced(tip))
 
-    def turn_began(self, ticket: Ticket, demand: Demand, rank: Rank, output_tokens: int) -> None:
+    def turn_began(self, ticket: Ticket, demand: Demand, rank: Rank, output_tokens: int) -> Turn:
+        """Makes a conversation a resident of the rank. Its prompt must not be in the rank's index yet."""
+        keys = demand.prefix_keys
+        history_tokens = tokens_in(len(keys) - keys.index(ticket.earlier_tip)) if ticket.earlier_tip in keys else 0
+        turn = Turn(history_tokens, expected_cached_tokens=rank.cache.cached_tokens(keys) if history_tokens else 0)
         if not self.working_set.is_active:
-            return
-        if ticket in self._outsiders:
-            self._last_swap = time.monotonic()
-            late = self._last_swap - self.due(ticket)
-            waited = self._last_swap - ticket.arrived
-            self._lateness = min(LATENESS_FADING * self._lateness + max(0, late), waited)
+            return turn
         began = Began(
             rank=rank.name,
             prefix_keys=demand.prefix_keys,
@@ -143,9 +163,40 @@ class Door:
             earlier_tip=ticket.earlier_tip,
         )
         self._tell(began)
+        # Only the gateway that overfills a cache chooses who leaves it, so that all agree on who is inside.
+        while self.working_set.is_overfull(rank) and self._displace_one(rank):
+            pass
+        return turn
+
+    def turn_found_cached(self, turn: Turn, demand: Demand, rank: Rank, found: int) -> None:
+        """Takes the engine's count of a turn's cached tokens as evidence of how much its cache holds."""
+        # An estimate that has forgotten nothing yet is wrong only about prompts that this gateway never saw.
+        if not turn.history_tokens or not rank.cache.has_overflowed:
+            return
+        depth = revised_depth(
+            self.working_set.depth,
+            history=turn.history_tokens,
+            expected=turn.expected_cached_tokens,
+            found=found,
+            cache_tokens=rank.contents.info.cache_tokens,
+        )
+        if depth != self.working_set.depth:
+            self._tell(Resized(depth))
 
     def turn_ended(self, demand: Demand, tenant: str) -> None:
         self._tell(Ended(tip_of(demand.prefix_keys), tenant))
+
+    def _displace_one(self, rank: Rank) -> bool:
+        """False if no resident of the rank rests."""
+        tip = self.working_set.next_to_lose_room(rank)
+        if tip is not None:
+            self._tell(Displaced(tip))
+        return tip is not None
+
+    def _with_space(self, demand: Demand, output_tokens: int, ranks: Sequence[Rank]) -> list[Rank]:
+        """The ranks where a conversation fits beside all residents."""
+        tokens = demand.prompt_tokens + output_tokens
+        return [rank for rank in ranks if self.working_set.fits(demand.prefix_keys, tokens, rank)]
 
     def _new_tokens(self, demand: Demand, eligible: Sequence[Rank]) -> int:
         return min(self.working_set.new_tokens(demand.prefix_keys, demand.prompt_tokens, each) for each in eligible)

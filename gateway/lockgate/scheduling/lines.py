@@ -7,6 +7,7 @@ the key that has the least running, with ties taking turns. A key's own requests
 import asyncio
 import heapq
 import itertools
+import time
 from bisect import insort
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,9 @@ from lockgate.scheduling.demand import Demand, Needs
 from lockgate.scheduling.door import Standing
 from lockgate.scheduling.reservation import Reservation
 from lockgate.scheduling.ticket import Ticket
+
+# Residents whose line has not emptied for this long only take turns with the others, who would otherwise starve.
+RESIDENTS_FIRST_SECONDS = 4
 
 
 class Line(NamedTuple):
@@ -53,9 +57,11 @@ class Lines:
         self._gateway_id = gateway_id
         self._running = candidates_by_tenant
         self._lines: dict[Line, list[Waiter]] = {}
+        self._formed: dict[Line, float] = {}
 
     def add(self, waiter: Waiter) -> None:
         insort(self._lines.setdefault(waiter.line, []), waiter, key=lambda each: each.order)
+        self._formed.setdefault(waiter.line, waiter.since)
         self.count += 1
 
     def remove(self, waiter: Waiter) -> None:
@@ -64,16 +70,20 @@ class Lines:
         others.remove(waiter)
         if others:
             self._lines[waiter.line] = others
+        else:
+            del self._formed[waiter.line]
         self.count -= 1
 
     def of(self, line: Line) -> Sequence[Waiter]:
         return self._lines.get(line, ())
 
     def precedence_of(self, line: Line) -> Precedence:
+        now = time.monotonic()
+        is_fresh = now - self._formed.get(line, now) < RESIDENTS_FIRST_SECONDS
         return Precedence(
             is_new=not line.is_retry,
             negated_priority=-line.priority,
-            is_not_resident=line.standing is not Standing.RESIDENT,
+            is_not_resident=not (is_fresh and line.standing is Standing.RESIDENT),
             running=self._running[line.tenant],
             gateway=self._gateway_id,
         )

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from lockgate.replicas.prefix_index import tokens_in
 from lockgate.replicas.rank import Rank
 from lockgate.scheduling.demand import Demand
-from lockgate.scheduling.door import Door
+from lockgate.scheduling.door import Door, Turn
 from lockgate.scheduling.hints import HintFeed
 from lockgate.scheduling.room import OutputEstimate
 from lockgate.scheduling.ticket import Ticket
@@ -36,12 +36,12 @@ class Reservation:
         "_cache_tokens",
         "_candidates",
         "_demand",
-        "_is_turn",
         "_ledger",
         "_made_tokens",
         "_output_tokens",
         "_prefill_tokens",
         "_tenant",
+        "_turn",
         "_unstarted",
         "rank",
         "replica",
@@ -71,10 +71,15 @@ class Reservation:
         load.add_own(self._candidates, self._prefill_tokens, self._cache_tokens + new_prefix_tokens)
         ledger.requests += 1
         ledger.candidates_by_tenant[tenant] += self._candidates
+        self._turn: Turn | None = None
+        if demand.prefix_keys and ledger.door.follows(demand):
+            self._turn = ledger.door.turn_began(ticket, demand, rank, self._output_tokens)
         self._publish(demand.prefix_keys)
-        self._is_turn = bool(demand.prefix_keys) and ledger.door.follows(demand)
-        if self._is_turn:
-            ledger.door.turn_began(ticket, demand, rank, self._output_tokens)
+
+    def found_cached(self, tokens: int) -> None:
+        """The engine's first frame says that it had this much of the prompt in its cache."""
+        if self._turn:
+            self._ledger.door.turn_found_cached(self._turn, self._demand, self.rank, tokens)
 
     def start_candidates(self, count: int) -> None:
         """This many more candidates have had their first token, so their prompts are prefilled."""
@@ -129,7 +134,7 @@ class Reservation:
         ledger.candidates_by_tenant[self._tenant] -= self._candidates
         # An engine keeps a prompt while it runs, so its age in the cache counts from now.
         self._publish(prefix_keys if self.replica.state == "ready" else ())
-        if self._is_turn:
+        if self._turn:
             ledger.door.turn_ended(self._demand, self._tenant)
         ledger.on_room()
 

@@ -22,9 +22,14 @@ class Autoscaler:
         # From left to right, the needs get newer and smaller.
         self._needs: deque[_Need] = deque()
 
-    def decide(self, policy: Autoscaling, demand: int, *, complete: bool, now: float) -> int:
-        """Returns the number of replicas. `complete` says that every gateway was heard: silence is not zero demand."""
-        need = math.ceil(demand / policy.target_requests)
+    def decide(
+        self, policy: Autoscaling, demand: int, *, for_conversations: float = 0, complete: bool, now: float
+    ) -> int:
+        """Returns the number of replicas: enough for the requests, and for the caches that conversations need.
+
+        `complete` says that every gateway was heard: silence is not zero demand.
+        """
+        need = math.ceil(max(demand / policy.target_requests, for_conversations))
         if not complete:
             need = max(need, self._replicas)
         # The need that was seen last lasted until now, however long ago it was seen.

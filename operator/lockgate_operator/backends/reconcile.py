@@ -105,7 +105,13 @@ class BackendReconciler:
             self._autoscaler = Autoscaler(seen.backend.status.desired_replicas or 0)
         # Clients give up on a model that is still starting, so its demand says nothing until it serves or fails.
         is_known = seen.heard.complete and not _is_starting(pools)
-        return self._autoscaler.decide(policy, seen.heard.demand, complete=is_known, now=time.monotonic())
+        return self._autoscaler.decide(
+            policy,
+            seen.heard.demand,
+            for_conversations=seen.heard.replicas_needed,
+            complete=is_known,
+            now=time.monotonic(),
+        )
 
     async def _tend_engines(self, seen: Observation) -> None:
         """Gives the engines their keys, commits and adapters, and sets their readiness gates."""

@@ -39,6 +39,11 @@ class BackendReports:
         """The requests that run or wait, over all gateway pods."""
         return sum(max(report.running + report.queued, report.peak) for report in self.reports)
 
+    @property
+    def replicas_needed(self) -> float:
+        """How many replicas' caches would hold the conversations that are in them or wait for room."""
+        return sum(report.replicas_needed for report in self.reports)
+
     def of_replica(self, name: str) -> list[ReplicaReport]:
         return [report.replicas[name] for report in self.reports if name in report.replicas]
 

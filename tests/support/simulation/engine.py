@@ -18,6 +18,7 @@ class Hardware:
     cache_tokens: int = CACHE_TOKENS
     host_cache_tokens: int = 0
     """What a hierarchical cache holds. Its blocks come back at no cost."""
+    slots: int = 1000
     speeds: Speeds = field(default_factory=Speeds)
 
 
@@ -100,6 +101,7 @@ class Engine:
         for request in started:
             request.first_token_at = time.monotonic()
             request.made_tokens = 1
+            request.reservation.found_cached(request.cached_tokens)
             request.reservation.start_candidates(1)
 
     async def _decode(self):

@@ -22,7 +22,7 @@ HINT_SECONDS = 0.002
 
 class Gateway:
     def __init__(self, engines, hardware, policy, limits):
-        self.ranks = ranks(len(engines), cache_tokens=hardware.cache_tokens)
+        self.ranks = ranks(len(engines), cache_tokens=hardware.cache_tokens, capacity=hardware.slots)
         self.hints = HintFeed()
         self.hints.set_addresses({rank: (BACKEND, rank.name) for rank in self.ranks})
         self.queue = Queue(BACKEND, self.hints, TrafficGauge(Notifier()))
@@ -66,7 +66,8 @@ class Gateway:
 class Fleet:
     def __init__(self, hardware, *, engines=1, gateways=1, policy="cache-aware", **limits):
         self.engines = [Engine(hardware) for _ in range(engines)]
-        self.gateways = [Gateway(self.engines, hardware, policy, Limits(**limits)) for _ in range(gateways)]
+        self.new_gateway = lambda: Gateway(self.engines, hardware, policy, Limits(**limits))
+        self.gateways = [self.new_gateway() for _ in range(gateways)]
         self._chance = random.Random(0)
 
     def any_gateway(self):

@@ -29,3 +29,10 @@ def test_silence_is_not_zero_demand():
 def test_it_sleeps_and_wakes_any_number_of_times():
     cycle = [(0, 1), (10, 0), (200, 0)]
     assert decisions(0, *[(1000 * day + now, demand) for day in range(3) for now, demand in cycle]) == [1, 1, 0] * 3
+
+
+def test_it_grows_for_conversations_that_wait_for_room_and_keeps_the_replicas_that_hold_them():
+    scaler = Autoscaler(1)
+    needs = [(0, 0.9), (1, 2.4), (500, 2.4), (600, 0), (800, 0)]
+    counts = [scaler.decide(POLICY, 5, for_conversations=need, complete=True, now=now) for now, need in needs]
+    assert counts == [1, 3, 3, 3, 1]

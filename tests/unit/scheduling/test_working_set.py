@@ -1,19 +1,18 @@
-"""Conversations that fit keep their room between turns, and the others are let in before their wait is over."""
+"""The working set's bookkeeping and its plans."""
 
-import asyncio
 import random
 from itertools import pairwise
 
 import pytest
 
+from lockgate.conversations.depth import revised_depth
+from lockgate.conversations.outsiders import Outsiders
 from lockgate.conversations.rests import Rests
-from lockgate.conversations.swaps import MAX_SWAP_SHARE, Swap, latest_starts
-from lockgate.conversations.turns import Began, Displaced, Ended, Returned, tip_of
+from lockgate.conversations.swaps import Swap, latest_starts, swap_share
+from lockgate.conversations.turns import Began, Displaced, Ended, Queued, Returned, tip_of
 from lockgate.conversations.working_set import WorkingSet
 from lockgate.replicas.prefix_index import prefix_keys
-from lockgate.tenants import Tenant
 from tests.support.replicas import ranks, text
-from tests.support.simulation.agents import Agents, simulate
 
 
 def seconds_to_keep(rest_of, refill_seconds=18):
@@ -49,11 +48,56 @@ def test_a_few_quick_returns_among_many_that_still_rest_keep_no_room():
 @pytest.mark.parametrize("seed", range(20))
 def test_every_swap_is_planned_in_time_and_they_leave_the_engines_time_to_decode(seed):
     chance = random.Random(seed)
-    swaps = sorted(Swap(chance.uniform(0, 60), chance.uniform(0.1, 4)) for _ in range(chance.randrange(1, 60)))
-    starts = latest_starts(swaps, engines=2)
-    assert all(start + swap.seconds <= swap.deadline + 1e-9 for start, swap in zip(starts, swaps, strict=True))
+    arrivals = sorted(chance.uniform(0, 60) for _ in range(chance.randrange(1, 90)))
+    swaps = [Swap(asked, asked + 60, chance.uniform(0.1, 4)) for asked in arrivals]
+    share = swap_share(swaps, engines=2)
+    starts = latest_starts(swaps, engines=2, share=share)
+    assert all(start + swap.seconds < swap.deadline for start, swap in zip(starts, swaps, strict=True))
     gaps = [later - earlier for earlier, later in pairwise(starts)]
-    assert all(gap >= swap.seconds / (2 * MAX_SWAP_SHARE) - 1e-9 for gap, swap in zip(gaps, swaps, strict=False))
+    assert share < 1
+    assert all(gap >= swap.seconds / (2 * share) - 1e-9 for gap, swap in zip(gaps, swaps, strict=False))
+
+
+def queued(wait_id, tenant="ann", priority=0):
+    return Queued(wait_id, wait_seconds=60, prefill_seconds=1, tokens=25_000, tenant=tenant, priority=priority)
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later", "is_behind"),
+    [
+        (queued(1), None, True),
+        (None, queued(1), False),
+        (queued(1, "bob"), None, False),
+        (None, queued(1, "bob", priority=1), True),
+    ],
+    ids=["its key's earlier one", "its key's later one", "another key's", "a later one of a higher priority"],
+)
+def test_free_room_is_left_to_a_peers_outsider_only_if_that_goes_first(earlier, later, is_behind):
+    outsiders = Outsiders()
+    for each, gateway in ((earlier, "peer"), (queued(0), None), (later, "peer")):
+        if each:
+            outsiders.add(each, gateway, now=0)
+    assert outsiders.is_behind_peer(0) is is_behind
+
+
+def test_an_outsider_whose_peer_hangs_or_dies_holds_nobody_up():
+    outsiders = Outsiders()
+    outsiders.add(queued(1), "hangs", now=0)
+    outsiders.add(queued(2), "dies", now=30)
+    outsiders.add(queued(0), None, now=30)
+    outsiders.forget_peer("dies")
+    outsiders.forget_overdue(now=61)
+    assert (outsiders.is_behind_peer(0), outsiders.tokens) == (False, 25_000)
+
+
+@pytest.mark.parametrize(
+    ("expected", "found", "depth"),
+    [(0, 40_000, 2.1), (40_000, 0, 1.85), (40_000, 39_000, 2), (40_000, 90_000, 2)],
+    ids=["came back cached", "was lost", "as expected", "its long answer was cached too"],
+)
+def test_the_caches_depth_follows_the_engines_own_counts(expected, found, depth):
+    revised = revised_depth(2, history=40_000, expected=expected, found=found, cache_tokens=400_000)
+    assert revised == pytest.approx(depth)
 
 
 def test_a_prefix_that_residents_share_takes_its_room_once():
@@ -73,42 +117,10 @@ def test_no_room_stays_counted_whatever_moments_are_lost_or_repeated(seed):
     for _ in range(300):
         prompt = chance.choice(prompts)
         keys = prefix_keys(prompt, None, None)
-        began = Began(chance.choice(fleet).name, keys, len(prompt), "ann", 0, working_set.earlier_tip(keys))
+        began = Began(chance.choice(fleet).name, keys, len(prompt), "ann", 0, working_set.returns.earlier_tip(keys))
         tip = tip_of(keys)
         working_set.apply(chance.choice([began, began, Ended(tip, "ann"), Returned(tip), Displaced(tip)]), "peer")
         assert all(0 <= working_set.used_tokens(rank) <= sum(map(len, prompts)) for rank in fleet)
     working_set.forget_peer("peer")
     working_set.keep_up(float("1e18"))
     assert (len(working_set), [working_set.used_tokens(rank) for rank in fleet]) == (0, [0, 0])
-
-
-def test_agents_that_outgrow_the_cache_get_twice_the_turns_and_none_starves():
-    agents = Agents(count=24)
-    collapsed, kept = simulate([agents], policy="least-load"), simulate([agents])
-    assert kept.turns_a_second > 2 * collapsed.turns_a_second
-    assert kept.refused == 0 and kept.least_share > 0 and kept.longest_wait <= 60
-
-
-def test_agents_that_fit_do_not_wait():
-    assert simulate([Agents(count=6)]).longest_wait < 2
-
-
-def test_a_gateway_that_forgets_its_working_set_refuses_nobody():
-    async def forget(fleet):
-        await asyncio.sleep(200)
-        (gateway,) = fleet.gateways
-        gateway.queue.door.working_set = WorkingSet()
-        gateway.queue.set_ranks(gateway.ranks)
-        await asyncio.Event().wait()
-
-    result = simulate([Agents(count=24)], beside=forget)
-    assert result.refused == 0 and result.least_share > 0
-
-
-@pytest.mark.parametrize(
-    "other",
-    [Agents(2, Tenant("urgent", priority=1)), Agents(2, Tenant("light")), Agents(2, opening_tokens=200, turns=1)],
-)
-def test_a_priority_key_a_light_key_and_short_requests_do_not_wait_behind_a_crowd(other):
-    result = simulate([Agents(count=24), other])
-    assert result.longest_wait > 45 and max(result.waits_by_group[1]) < 15

@@ -1,0 +1,52 @@
+"""Recognises a conversation that returns, and learns for each key how long one is worth waiting for."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lockgate.conversations.rests import HORIZON_SECONDS, Rests
+
+MAX_ENDINGS = 8192
+
+
+class _Ending(NamedTuple):
+    moment: float
+    tenant: str
+
+
+class Returns:
+    """The turns that may yet be continued, and the rests that were seen between turns."""
+
+    def __init__(self) -> None:
+        self.keep_seconds: dict[str, float] = {}
+        """For each key whose conversations are worth keeping, for how long."""
+        self._endings: dict[int, _Ending] = {}
+        """By their tips, the oldest first."""
+        self._rests: dict[str, Rests] = {}
+
+    def earlier_tip(self, prefix_keys: Sequence[int]) -> int | None:
+        """The tip of the turn that a prompt continues, if any."""
+        return next(filter(self._endings.__contains__, prefix_keys), None)
+
+    def turn_ended(self, tip: int, tenant: str, now: float) -> None:
+        self._endings.pop(tip, None)
+        self._endings[tip] = _Ending(now, tenant)
+        if tenant not in self._rests:
+            self._rests[tenant] = Rests()
+
+    def returned(self, tip: int, now: float) -> None:
+        if ending := self._endings.pop(tip, None):
+            self._rests[ending.tenant].add_return(now - ending.moment)
+
+    def learn(self, now: float, refill_seconds: float) -> None:
+        """Sets `keep_seconds`, for engines that take this long to prefill their whole cache."""
+        resting_for: dict[str, list[float]] = {tenant: [] for tenant in self._rests}
+        for tip, ending in list(self._endings.items()):
+            if now - ending.moment > HORIZON_SECONDS or len(self._endings) > MAX_ENDINGS:
+                del self._endings[tip]
+                self._rests[ending.tenant].add_end()
+            else:
+                resting_for[ending.tenant].append(now - ending.moment)
+        self.keep_seconds = {}
+        for tenant, rests in self._rests.items():
+            if seconds := rests.worth_keeping(resting_for[tenant], refill_seconds):
+                self.keep_seconds[tenant] = seconds
