@@ -1,11 +1,12 @@
 """Draws agents' turns a second: under the headline load, and under the others."""
 
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
 import matplotlib
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 
 from benchmarks.routing.agents import AgentFigures
 from benchmarks.routing.contenders import CONTENDERS
@@ -29,6 +30,11 @@ def _figures(row: Row) -> AgentFigures:
     return row.figures
 
 
+def _titled(panel: SubFigure, title: str) -> Axes:
+    panel.suptitle(title, x=0.01, horizontalalignment="left", weight="bold")
+    return panel.subplots()
+
+
 def _draw_headline(axes: Axes, rows: Sequence[Row]) -> None:
     figures = [_figures(row) for row in rows]
     turns = [each.turns_per_second for each in figures]
@@ -39,7 +45,6 @@ def _draw_headline(axes: Axes, rows: Sequence[Row]) -> None:
     axes.set_xlim(0, max(turns) * 1.4)
     axes.set_xticks([])
     axes.spines[["top", "right", "bottom"]].set_visible(False)
-    axes.set_title("Agent turns a second, when conversations outgrow the cache", loc="left", weight="bold")
 
 
 def _draw_others(axes: Axes, rows: Sequence[Row]) -> None:
@@ -53,20 +58,19 @@ def _draw_others(axes: Axes, rows: Sequence[Row]) -> None:
         turns = [_figures(row).turns_per_second for row in own]
         bars = axes.bar(places, turns, width, color=_colour(own[0]), label=_title(own[0]))
         axes.bar_label(bars, fmt="%.1f", fontsize=9)
-    axes.set_xticks(range(len(loads)), [LOADS[load].title for load in loads], fontsize=9)
+    axes.set_xticks(range(len(loads)), [textwrap.fill(LOADS[load].title, 16) for load in loads])
     axes.set_yticks([])
-    axes.margins(x=0.01, y=0.25)
+    axes.margins(x=0.01, y=0.35)
     axes.spines[["top", "right", "left"]].set_visible(False)
     axes.legend(frameon=False, ncols=len(contenders), loc="upper right", fontsize=9)
-    axes.set_title("Turns a second under other loads", loc="left", weight="bold")
 
 
 def draw(headline: Sequence[Row], others: Sequence[Row], path: Path) -> None:
-    chart = Figure(figsize=(9.5, 5.8 if others else 3), layout="constrained")
+    chart = Figure(figsize=(9.5, 6.2 if others else 3), layout="constrained")
     panels = chart.subfigures(2 if others else 1, squeeze=False).flatten()
-    _draw_headline(panels[0].subplots(), headline)
+    _draw_headline(_titled(panels[0], "Agent turns a second, when conversations outgrow the cache"), headline)
     if others:
-        _draw_others(panels[1].subplots(), others)
+        _draw_others(_titled(panels[1], "Turns a second under other loads"), others)
     chart.supxlabel(_FOOTNOTE, fontsize=9, color="dimgrey")
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "lockgate"}):
         chart.savefig(path, metadata={"Date": None})

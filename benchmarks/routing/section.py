@@ -77,7 +77,7 @@ def _headline(comparisons: Mapping[Goal, Comparison]) -> str:
     lines = [
         f"When agents' conversations outgrow the cache, the same engines finish **{ratio:.1f} times as many turns**",
         "as behind the better of smg and NVIDIA Dynamo's `kv` router, with no help from the client.",
-        f"Where a turn may wait two minutes instead of one, they finish {comparisons[goals.PATIENT].ratio:.1f} times.",
+        f"If a turn may wait two minutes instead of one, it is {comparisons[goals.PATIENT].ratio:.1f} times.",
     ]
     if goals.NEAR_SATURATION in comparisons:
         first_token = comparisons[goals.NEAR_SATURATION]
