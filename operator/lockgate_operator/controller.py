@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from lockgate_operator import metrics
 from lockgate_operator.backends.reconcile import BackendReconciler
+from lockgate_operator.backends.room import placeholders, seats
 from lockgate_operator.cluster.api import CALL_FAILURES, RESOURCE_KINDS, WATCHED_KINDS, Api, Ref
 from lockgate_operator.cluster.pods import is_stopping
 from lockgate_operator.cluster.queue import WorkQueue
@@ -88,6 +89,8 @@ class Controller:
         self._context.secrets.forget_unused()
         for resource in self.resources():
             self._enqueue(Ref.of(resource))
+        for placeholder in placeholders.find_all(self.store, self._context.settings):
+            self._enqueue(placeholders.backend_of(placeholder))
 
     async def resync_forever(self) -> None:
         while True:
@@ -156,6 +159,7 @@ class Controller:
             self._assignments.pop(ref, None)
             self._last_gateway_pass.pop(ref, None)
             self._context.reports.forget(ref)
+            await seats.give_up(self._context, placeholders.find(self.store, self._context.settings, ref))
             return None
         try:
             if isinstance(resource, ValidationError):

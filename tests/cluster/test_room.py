@@ -6,8 +6,10 @@ from itertools import count
 
 import pytest
 
-from tests.support.cluster import LOCKGATE_IMAGE
+from lockgate_operator.backends.room.selection import REQUIRED
+from tests.support.cluster import LOCKGATE_IMAGE, SYSTEM_NAMESPACE
 from tests.support.site import condition_of, env, name_of, open_site, scripted, until
+from tests.support.surroundings import static_volume
 
 QUICK = {"rollout": {"surgeWaitSeconds": 0}}
 
@@ -172,12 +174,94 @@ def test_two_models_on_one_node_roll_at_once_through_a_restart_of_the_scheduler(
 
 
 @pytest.mark.soak
-def test_under_a_full_quota_a_rollout_waits_and_says_why(site, one_gpu):
+def test_a_group_that_replaces_a_crashed_one_gets_its_gpus(site, neighbours, two_gpus):
+    site.apply(scripted("big", gpus=1, nodes=2))
+    site.wait("big")
+    neighbours.ask_for_gpu()
+    before = site.engines("big")
+    with neighbours.coming_and_going():
+        site.cluster.signal_pod(site.namespace, before[1], "KILL")
+        until(lambda: not set(before) & set(site.engines("big")))
+        site.wait("big", "Complete", "RolledOut")
+        finish(site, neighbours, "big")
+
+
+def placeholders(cluster) -> list[dict]:
+    selector = "app.kubernetes.io/component=placeholder"
+    return cluster.get("pods", "--namespace", SYSTEM_NAMESPACE, "--selector", selector)["items"]
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize(("nodes", "quota"), [(1, 1), (1, 2), (2, 2)])
+def test_under_a_full_quota_a_rollout_finishes_and_keeps_its_gpus(site, neighbours, two_gpus, nodes, quota):
+    site.cluster.set_gpus(nodes)
+    site.kubectl("create", "quota", "gpus", "--hard", f"requests.nvidia.com/gpu={quota}")
+    site.apply(scripted("prod", gpus=1, nodes=nodes, drainSeconds=3, **QUICK))
+    site.wait("prod")
+    neighbours.ask_for_gpu()
+    with neighbours.coming_and_going():
+        restart(site, "prod", 1)
+        finish(site, neighbours, "prod")
+    assert not placeholders(site.cluster)
+
+
+@pytest.mark.soak
+def test_a_full_quota_stops_no_replica_for_a_larger_pod_and_no_placeholder_outlives_its_backend(site, two_gpus):
+    long_drain = {"spec": {"containers": [{"name": "engine", "lifecycle": {"preStop": {"sleep": {"seconds": 30}}}}]}}
     site.kubectl("create", "quota", "gpus", "--hard", "requests.nvidia.com/gpu=1")
+    site.apply(scripted("prod", gpus=1, podTemplate=long_drain, **QUICK))
+    site.wait("prod")
+    site.change("ModelBackend", "prod", gpus=2)
+    until(lambda: "too little" in site.wait("prod", "WaitingForRoom", "RolledOut", readyReplicas=1)["message"])
+    site.change("ModelBackend", "prod", gpus=1, contextLength=64)
+    until(lambda: placeholders(site.cluster))
+    site.delete("ModelBackend", "prod")
+    until(lambda: not placeholders(site.cluster))
+
+
+@pytest.mark.soak
+def test_a_rollout_on_a_claim_for_one_node_stays_there_and_minds_pod_affinity(site, neighbours, one_gpu):
+    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    claim["storageClassName"] = site.namespace
+    site.apply({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "mine"}, "spec": claim})
+    with static_volume(site, "mine", mode="ReadWriteOnce"):
+        site.apply(scripted("prod", gpus=1, cache={"claimName": "mine"}, **QUICK))
+        site.wait("prod")
+        neighbours.ask_for_gpu()
+        term = {"labelSelector": {}, "namespaceSelector": {}, "topologyKey": "kubernetes.io/hostname"}
+        site.change("ModelBackend", "prod", affinity={"podAntiAffinity": {REQUIRED: [term]}})
+        words = "pod anti-affinity keeps it"
+        until(lambda: words in site.wait("prod", "WaitingForRoom", "RolledOut", readyReplicas=1)["message"])
+        site.change("ModelBackend", "prod", affinity=None, contextLength=64)
+        finish(site, neighbours, "prod")
+        [pod] = site.pods("lockgate.dev/backend=prod")
+        assert pod["spec"]["affinity"]["podAffinity"][REQUIRED][0]["topologyKey"] == "kubernetes.io/hostname"
+
+
+@pytest.fixture
+def confined(cluster, site):
+    cluster.install_chart("--set", f"namespaces={{{site.namespace}}}")
+    yield
+    cluster.install_chart()
+
+
+@pytest.mark.soak
+def test_a_confined_operator_stops_no_replica_on_a_node_that_was_tainted(site, confined, neighbours, one_gpu):
     site.apply(scripted("prod", gpus=1, **QUICK))
     site.wait("prod")
+    neighbours.ask_for_gpu()
     restart(site, "prod", 1)
-    until(lambda: "keepRoom" in site.wait("prod", "WaitingForRoom", "RolledOut", readyReplicas=1)["message"])
-    print(site.kubectl("get", "mb", "prod", "--output", "jsonpath={.status.conditions}"))
-    site.change("ModelBackend", "prod", rollout={"keepRoom": False})
-    site.wait("prod", "Complete", "RolledOut")
+    finish(site, neighbours, "prod")
+
+    # The new pod is judged before the taint comes, so its own verdict tells only of the GPU.
+    site.change("ModelBackend", "prod", contextLength=64, rollout={"replaceInPlace": False})
+    site.wait("prod", "WaitingForRoom", "RolledOut")
+    site.kubectl("taint", "node", site.cluster.node, "repair=soon:NoSchedule")
+    try:
+        site.change("ModelBackend", "prod", rollout={"replaceInPlace": True})
+        words = "turns a trial pod away"
+        until(lambda: words in site.wait("prod", "WaitingForRoom", "RolledOut", readyReplicas=1)["message"])
+    finally:
+        site.kubectl("taint", "node", site.cluster.node, "repair-")
+    finish(site, neighbours, "prod")
+    assert not site.all("Pod", "lockgate.dev/trial")

@@ -2,12 +2,13 @@
 
 from datetime import UTC, datetime
 
-from lockgate_operator.backends.room import successors
+from lockgate_operator.backends.room.trial import TRIAL
 from lockgate_operator.backends.workloads import DELETION_COST
 from lockgate_operator.cluster import pods
 from lockgate_operator.cluster.api import ApiError, Ref
 from lockgate_operator.manifests import meta
 from lockgate_operator.manifests.patch import merge
+from lockgate_operator.settings import Settings
 from tests.support.resources import pod
 from tests.support.world import BACKEND, NO_GPU, World
 
@@ -26,11 +27,28 @@ class Crowd(World):
 
     def __init__(self, monkeypatch, capacity: int, **spec):
         super().__init__(monkeypatch)
+        self.settings = Settings.model_validate({"leaderElection": {"namespace": "system", "lease": "lease"}})
+        self.restart_operator()
         self.gpus, self.rivals, self.lost, self.quota = capacity, 0, 0, 1000
-        self.confined, self.verdict, self.taints = False, NO_GPU, []
+        self.verdict, self.taints = NO_GPU, []
+        self.quota_retries_every = 1
+        self.ticks = 0
         self.pods, self.templates = {}, {}
         self.first = self.change(**spec)
         self.settle(5)
+
+    @property
+    def confined(self) -> bool:
+        return bool(self.settings.namespaces)
+
+    @confined.setter
+    def confined(self, value: bool):
+        self.settings = self.settings.model_copy(update={"namespaces": ("default",) if value else ()})
+        self.restart_operator()
+
+    def counted(self) -> "list[dict]":
+        """The pods that count against the quota."""
+        return [each for each in self.pods.values() if each["metadata"]["namespace"] == "default"]
 
     def stamp(self) -> str:
         return datetime.fromtimestamp(self.now, UTC).isoformat()
@@ -47,19 +65,46 @@ class Crowd(World):
         if self.confined:
             raise ApiError(403, 'cannot get resource "nodes"')
         allocatable = {GPU: self.gpus, "cpu": 999, "memory": "9Ti", "ephemeral-storage": "9Ti", "pods": 110}
-        return {"metadata": {"name": "node"}, "spec": {"taints": self.taints}, "status": {"allocatable": allocatable}}
+        return {"metadata": {"name": "node", "labels": {"kubernetes.io/hostname": "node"}}, "spec": {"taints": self.taints}, "status": {"allocatable": allocatable}}
 
-    async def list(self, kind, namespace, fields):
-        rival = {"containers": [{"resources": {"limits": {GPU: self.lost}}}]}
+    async def list(self, kind, namespace, selector="", fields=""):
+        if kind == "ResourceQuota":
+            used = {f"requests.{GPU}": sum(map(gpus_of, self.counted()))}
+            status = {"hard": {f"requests.{GPU}": self.quota}, "used": used}
+            return {"items": [{"metadata": {"name": "gpus"}, "status": status}]}
+        if kind == "ReplicaSet":
+            return {"items": [{"spec": {"replicas": 1, "template": self.templates[selector.rpartition("=")[2]]}}]}
+        if selector:
+            return {"items": [self.trial]}
+        rival = {"nodeName": "node", "containers": [{"resources": {"limits": {GPU: self.lost}}}]}
         others = [] if namespace else [{"metadata": {"uid": "rivals", "namespace": "other"}, "spec": rival}]
         return {"items": others + [each for each in self.pods.values() if "nodeName" in each["spec"]]}
+
+    async def each(self, kind, namespace, fields=""):
+        if kind == "Pod":
+            for item in (await self.list(kind, namespace))["items"]:
+                yield item
+
+    def _has_quota_for(self, body) -> bool:
+        return sum(map(gpus_of, [*self.counted(), body])) <= self.quota
 
     async def create(self, body, dry_run=False):
         if body["kind"] != "Pod":
             return await super().create(body)
-        if len(self.pods) >= self.quota:
+        if body["metadata"]["namespace"] == "default" and not self._has_quota_for(body):
             raise ApiError(403, 'pods "qwen-x" is forbidden: exceeded quota: gpus')
+        if meta.label(body, TRIAL):
+            cause = "node(s) had untolerated taint(s)" if self.taints else f"Insufficient {TRIAL}"
+            verdict = {"type": "PodScheduled", "reason": "Unschedulable", "message": f"0/1 nodes: 1 {cause}."}
+            metadata = {"name": "trial", "uid": "trial", "resourceVersion": "0"}
+            self.trial = merge(body, {"metadata": metadata, "status": {"conditions": [verdict]}})
+            return self.trial
         return body if dry_run else self._make_pod(body)
+
+    async def delete(self, target, grace_seconds=None):
+        if target["kind"] == "Pod":
+            target = self.pods.pop(target["metadata"]["name"], target)
+        await super().delete(target)
 
     async def patch(self, target, changes):
         if target["kind"] != "Pod":
@@ -97,9 +142,13 @@ class Crowd(World):
                     self.put(merge(body, {"metadata": {"deletionTimestamp": self.stamp()}}))
                 else:
                     self._remove(body)
-            refused = len(self.pods) + size - len(live) > self.quota and size > len(live)
-            for _ in range(min(size - len(live), self.quota - len(self.pods))):
+            missing = size - len(live)
+            # A ReplicaSet that was refused waits before it tries again.
+            is_due = not pods.holds(deployment or {}, "ReplicaFailure") or self.ticks % self.quota_retries_every == 0
+            while is_due and missing > 0 and self._has_quota_for(template):
                 self._make_pod(template)
+                missing -= 1
+            refused = missing > 0
             if deployment and refused != pods.holds(deployment, "ReplicaFailure"):
                 failure = {"type": "ReplicaFailure", "status": str(refused), "message": "exceeded quota: gpus"}
                 self.put(deployment | {"status": {"conditions": [failure | {"lastTransitionTime": self.stamp()}]}})
@@ -109,7 +158,8 @@ class Crowd(World):
         return "nodeName" in body["spec"], pods.holds(body, meta.VERIFIED), cost, body["metadata"]["resourceVersion"]
 
     def _free(self, but=None) -> int:
-        holders = [each for each in self.pods.values() if each is not but and successors.node_of(each)]
+        others = [each for each in self.pods.values() if each is not but]
+        holders = [each for each in others if "nodeName" in each["spec"] or each["status"].get("nominatedNodeName")]
         return self.gpus - self.lost - sum(map(gpus_of, holders))
 
     def _schedule(self):
@@ -121,13 +171,13 @@ class Crowd(World):
             scheduled = {"type": "PodScheduled", "status": "True", "lastTransitionTime": self.stamp()}
             if gpus_of(body) <= self._free(but=body) and not self.taints:
                 self.put(merge(body, {"spec": {"nodeName": "node"}, "status": {"conditions": [scheduled]}}))
-            elif not body["status"]["conditions"]:
+            elif not body["status"]["conditions"] or "nominatedNodeName" in body["status"]:
                 refused = scheduled | {"status": "False", "reason": "Unschedulable", "message": self.verdict}
                 self.put(body | {"status": {"conditions": [refused]}})
 
     def _run_containers(self):
         for body in list(self.pods.values()):
-            variables = body["spec"]["containers"][0]["env"]
+            variables = body["spec"]["containers"][0].get("env", [])
             if pods.is_stopping(body):
                 self._remove(body)
             elif "nodeName" in body["spec"] and "podIP" not in body["status"] and SLOW["env"][0] not in variables:
@@ -138,6 +188,7 @@ class Crowd(World):
                 self.put(body | {"status": status})
 
     def tick(self):
+        self.ticks += 1
         self.run(after=TICK_SECONDS)
         self._run_containers()
         self._resize()

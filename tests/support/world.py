@@ -38,8 +38,9 @@ class World:
         self.reconciler = BackendReconciler(self.context)
 
     def put(self, body):
-        identity = {"namespace": "default", "uid": f"{body['kind']}/{body['metadata']['name']}/{next(self.versions)}"}
-        known = self.store.get(Ref(body["kind"], "default", body["metadata"]["name"]))
+        namespace = body["metadata"].get("namespace", "default")
+        identity = {"namespace": namespace, "uid": f"{body['kind']}/{body['metadata']['name']}/{next(self.versions)}"}
+        known = self.store.get(Ref(body["kind"], namespace, body["metadata"]["name"]))
         identity |= {"uid": known["metadata"]["uid"]} if known else {}
         body = body | {"metadata": body["metadata"] | identity | {"resourceVersion": str(next(self.versions))}}
         self.store.put(body)

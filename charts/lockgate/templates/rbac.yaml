@@ -44,6 +44,12 @@ rules: {{- include "lockgate.rules" $ | nindent 2 }}
   - apiGroups: [""]
     resources: [nodes, persistentvolumes]
     verbs: [get]
+  - apiGroups: [""]
+    resources: [namespaces, nodes, resourcequotas]
+    verbs: [list]
+  - apiGroups: [apps]
+    resources: [replicasets]
+    verbs: [list]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

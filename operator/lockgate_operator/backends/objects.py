@@ -1,9 +1,12 @@
 """From a plan to the children that a backend should have."""
 
+from collections.abc import Collection
+
 from lockgate_operator.backends import cache_claim, history
 from lockgate_operator.backends.commits import commit_record
 from lockgate_operator.backends.observation import Observation
 from lockgate_operator.backends.rollout import Phase, Plan
+from lockgate_operator.cluster import pods
 from lockgate_operator.manifests import backend as manifests
 from lockgate_operator.manifests import meta
 from lockgate_operator.resources.base import Json
@@ -39,7 +42,16 @@ def kept_objects(seen: Observation, plan: Plan) -> list[Json]:
     past = [each.revision for identity, each in seen.workloads.items() if not _is_in_use(seen, plan, identity)]
     remembered = history.worth_keeping(past)
     records = [record for record in seen.records if meta.label(record, meta.REVISION) in remembered]
-    volumes = [volume for revision in in_use for volume in revision.template["spec"].get("volumes", [])]
-    mounted = {volume.get("persistentVolumeClaim", {}).get("claimName") for volume in volumes}
+    mounted = {name for revision in in_use for name in pods.claim_names(revision.template)}
     claims = [claim for claim in seen.claims if not cache_claim.is_outdated(claim, seen.backend)]
     return records + [claim for claim in claims if claim["metadata"]["name"] in mounted]
+
+
+def group_objects(seen: Observation, names: Collection[str]) -> list[Json]:
+    """Returns the children that run those groups."""
+    groups = [replica for replica in seen.replicas if replica.name in names]
+    return [
+        body
+        for group in groups
+        for body in manifests.groups(seen.backend, seen.workloads[group.revision].revision, [group.name])
+    ]

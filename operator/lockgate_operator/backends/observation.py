@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 from lockgate_operator.backends import history
 from lockgate_operator.backends.commits import find_commits
-from lockgate_operator.backends.room import successors
+from lockgate_operator.backends.room import placeholders, successors
 from lockgate_operator.backends.workloads import Workload, workload_of
-from lockgate_operator.cluster.store import Store
+from lockgate_operator.cluster import pods
+from lockgate_operator.cluster.problems import Problem
+from lockgate_operator.cluster.store import Store, ref_of
 from lockgate_operator.errors import Refused
 from lockgate_operator.manifests.revision import Revision
 from lockgate_operator.resources.backend import ModelBackend
@@ -29,6 +31,7 @@ class Observation:
     workloads: Mapping[str, Workload]
     """The workload of each revision, the target's too, by its id."""
     replicas: Sequence[Replica]
+    placeholders: Sequence[Json]
     commits: Mapping[str, str]
     """The hub's commit that each revision loads, by its id, once a pod has proposed one."""
     claims: Sequence[Json]
@@ -43,6 +46,17 @@ class Observation:
         return _wanted(self.backend, self.target)
 
     @property
+    def present_pods(self) -> set[str]:
+        """The uids of the pods for which a successor may have to wait."""
+        return _present(self.replicas, self.placeholders, self.now)
+
+    @property
+    def succeeded_pods(self) -> set[str]:
+        """The uids of the pods whose room another pod keeps."""
+        members = [pod for replica in self.replicas for pod in replica.members]
+        return {uid for pod in [*members, *self.placeholders] for uid in successors.predecessors(pod)}
+
+    @property
     def lora_replicas(self) -> list[Replica]:
         """The replicas that are up and can load adapters."""
         workloads = [workload for workload in self.workloads.values() if workload.revision.lora]
@@ -55,13 +69,24 @@ class Observation:
         return [pod for workload in workloads for replica in workload.replicas for pod in replica.members]
 
 
+def _present(replicas: Sequence[Replica], holders: Sequence[Json], now: float) -> set[str]:
+    members = [pod for replica in replicas for pod in replica.members]
+    return {pod["metadata"]["uid"] for pod in [*members, *holders] if not pods.is_overdue(pod, now)}
+
+
 def _wanted(backend: ModelBackend, target: Revision) -> str:
     status = backend.status
     return status.stable_revision if status.halted_revision == target.id and status.stable_revision else target.id
 
 
 def observe(
-    backend: ModelBackend, *, store: Store, heard: BackendReports, settings: Settings, now: float
+    backend: ModelBackend,
+    *,
+    store: Store,
+    heard: BackendReports,
+    settings: Settings,
+    now: float,
+    refused_groups: Mapping[str, Problem],
 ) -> Observation:
     """Raises `Refused` if the spec gets no revision and there is no earlier one to go on with."""
     revisions = find_revisions(store, backend)
@@ -78,7 +103,11 @@ def observe(
         target = history.numbered(target, revisions.values())
     revisions[target.id] = target
 
-    replaced = successors.replaced(replicas, wanted=_wanted(backend, target))
+    wanted = _wanted(backend, target)
+    holders = placeholders.find(store, settings, ref_of(backend))
+    replaced = successors.replaced(replicas, holders, wanted=wanted)
+    # Once the old pods have gone, the real successor has only so long to come, as if the room were open.
+    awaits_room = any(successors.predecessors(pod) & _present(replicas, [], now) for pod in holders)
     deployments = store.children(backend, "Deployment")
     load = {
         replica.name: sum(report.running for report in heard.of_replica(replica.leader_name))
@@ -94,6 +123,8 @@ def observe(
             load=load,
             evictions=store.evictions(backend),
             replaced=replaced,
+            has_placeholders=awaits_room and revision.id == wanted,
+            refusal=refused_groups.get(revision.id),
             now=now,
         )
         for revision in revisions.values()
@@ -104,6 +135,7 @@ def observe(
         refusal=refusal,
         workloads=workloads,
         replicas=replicas,
+        placeholders=holders,
         commits=find_commits(store, backend, replicas),
         claims=store.children(backend, "PersistentVolumeClaim"),
         records=store.children(backend, "ControllerRevision", "ConfigMap"),

@@ -2,13 +2,14 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from lockgate_operator.backends import conditions, objects, rollout, verification
+from lockgate_operator.backends import conditions, objects, one_node, rollout, verification
 from lockgate_operator.backends.adapters import AdapterLoader
 from lockgate_operator.backends.autoscale import Autoscaler
 from lockgate_operator.backends.engine_keys import EngineKeys
+from lockgate_operator.backends.group_refusals import GroupRefusals
 from lockgate_operator.backends.launches import LaunchFollower
 from lockgate_operator.backends.observation import Observation, observe
 from lockgate_operator.backends.rollout import Phase, Plan, Pool, Situation
@@ -40,6 +41,7 @@ class BackendReconciler:
         self._launches = LaunchFollower(context)
         self._adapters = AdapterLoader(context.http, context.annotate)
         self._room = RoomKeeper(context, self._children)
+        self._group_refusals = GroupRefusals(context.api)
         self._autoscaler: Autoscaler | None = None
         self._last_plan: Plan | None = None
         self._freed_at = -math.inf
@@ -49,15 +51,28 @@ class BackendReconciler:
     async def reconcile(self, backend: ModelBackend) -> float | None:
         context = self._context
         heard = context.reports.about(backend)
-        seen = observe(backend, store=context.store, heard=heard, settings=context.settings, now=time.time())
+        seen = observe(
+            backend,
+            store=context.store,
+            heard=heard,
+            settings=context.settings,
+            now=time.time(),
+            refused_groups=self._group_refusals.problems,
+        )
 
         situation = self._situation(seen)
         plan = rollout.plan(situation)
         self._last_plan = plan
 
+        salvage = await self._room.salvage(seen, plan)
+        if salvage.has_new_pods:
+            # The plan does not know of them, and would delete their group.
+            return 0
+        seen = await one_node.tie_new_workloads(context, seen, plan)
         await self._tend_engines(seen)
-        refusal = await self._carry_out(seen, plan) or seen.refusal
-        await self._room.tend(seen)
+        refusal = await self._carry_out(seen, plan, salvage.staying) or seen.refusal
+        await self._room.tend(seen, plan)
+        await self._group_refusals.check(seen)
         # A new leader has planned its first pass without knowing that the target's objects are refused.
         if plan.room_for not in self._rejections:
             await self._room.find_room(seen, plan)
@@ -70,9 +85,10 @@ class BackendReconciler:
             fields=conditions.fields(seen, situation, plan),
             findings=conditions.findings(seen, situation, plan, refusal),
         )
-        if any(successors.is_gated(pod) for replica in seen.replicas for pod in replica.members):
+        members = [pod for replica in seen.replicas for pod in replica.members]
+        if seen.placeholders or any(map(successors.is_gated, members)):
             return SETTLE_SECONDS
-        return RECHECK_SECONDS if refusal or _waits_on_the_clock(seen, situation, plan) else None
+        return RECHECK_SECONDS if refusal or salvage.staying or _waits_on_the_clock(seen, situation, plan) else None
 
     def _situation(self, seen: Observation) -> Situation:
         """Joins what was observed with what earlier passes remember."""
@@ -140,7 +156,7 @@ class BackendReconciler:
             if pods.condition(pod, meta.VERIFIED).get("reason") != verdict.reason:
                 await self._context.patch(pod, {"status": {"conditions": [gate]}})
 
-    async def _carry_out(self, seen: Observation, plan: Plan) -> Refused | None:
+    async def _carry_out(self, seen: Observation, plan: Plan, staying_groups: Collection[str]) -> Refused | None:
         """Gives each revision its planned size. Returns the API server's refusal of an object, if there is one."""
         context = self._context
         for identity, workload in seen.workloads.items():
@@ -150,7 +166,8 @@ class BackendReconciler:
         wanted = objects.wanted_objects(seen, plan, context.settings)
         refusal = await self._children.apply_all(seen.backend, wanted)
         self._rejections = {seen.target.id: Problem("Refused", str(refusal))} if refusal else {}
-        await self._children.prune(seen.backend, wanted + objects.kept_objects(seen, plan))
+        kept = objects.kept_objects(seen, plan) + objects.group_objects(seen, staying_groups)
+        await self._children.prune(seen.backend, wanted + kept)
 
         for workload in seen.workloads.values():
             for pod in workload.stranded_pods():
@@ -172,4 +189,5 @@ def _waits_on_the_clock(seen: Observation, situation: Situation, plan: Plan) -> 
     may_scale_down = spec.autoscaling is not None and situation.desired > spec.autoscaling.min_replicas
     lacks_adapters = any(replica.adapters.loaded != spec.adapter_sources for replica in seen.lora_replicas)
     needs_room = plan.room_for is not None or plan.phase in (Phase.WAITING, Phase.IN_PLACE)
-    return may_scale_down or lacks_adapters or needs_room
+    lacks_members = any(len(replica.members) < replica.size for replica in seen.replicas)
+    return may_scale_down or lacks_adapters or needs_room or lacks_members

@@ -9,7 +9,7 @@ from lockgate_operator.backends.rollout import Pool
 from lockgate_operator.backends.room import successors
 from lockgate_operator.cluster import pods
 from lockgate_operator.cluster.evictions import Eviction, eviction_problem
-from lockgate_operator.cluster.problems import refused_pods, worst
+from lockgate_operator.cluster.problems import Problem, refused_pods, worst
 from lockgate_operator.cluster.progress import has_restarted_engine
 from lockgate_operator.manifests import backend as manifests
 from lockgate_operator.manifests import meta
@@ -48,6 +48,12 @@ class Workload(ABC):
     evictions: Sequence[Eviction]
     replaced: Collection[str]
     """The names of the replicas whose room a successor keeps."""
+    has_placeholders: bool
+    """Whether placeholders keep room for one more replica."""
+    refusal: Problem | None
+    """Why the API server does not take its pods."""
+    one_node_claim: str
+    """The ReadWriteOnce claim that keeps its pods on one node, if there is one."""
     now: float
 
     def staying_replicas(self) -> list[Replica]:
@@ -59,6 +65,15 @@ class Workload(ABC):
         """Returns a replica that has all its pods and no room for them."""
         return next((each for each in self.staying_replicas() if each.is_whole and not successors.has_room(each)), None)
 
+    def failed_groups(self) -> list[Replica]:
+        """Returns the groups that will never serve again, and have yet to be stopped."""
+        return []
+
+    def lacks_room(self, size: int) -> bool:
+        """Whether fewer than `size` sound replicas have room."""
+        failed = {group.name for group in self.failed_groups()}
+        return sum(successors.has_room(each) for each in self.staying_replicas() if each.name not in failed) < size
+
     def pool(self) -> Pool:
         """Counts the replicas for the planner."""
         # A rollout waits for the room of stopping replicas, so those that will never go are left out.
@@ -69,10 +84,10 @@ class Workload(ABC):
         starting = [pod for replica in live for pod in replica.members if not pods.holds(pod, meta.VERIFIED)]
         return Pool(
             serving=min(sum(replica.is_serving for replica in live), staying),
-            placed=min(sum(map(successors.has_room, live)), staying),
-            successors=min(sum(map(successors.is_successor, live)), staying),
+            placed=min(sum(map(successors.has_room, live)), staying) + self.has_placeholders,
+            successors=min(sum(map(successors.is_successor, live)), staying) + self.has_placeholders,
             stopping=len(present) - staying,
-            problem=worst([*problems, refused_pods(self.deployment), eviction_problem(self.evictions, starting)]),
+            problem=worst([*problems, self.refusal, eviction_problem(self.evictions, starting)]),
         )
 
     @abstractmethod
@@ -88,8 +103,11 @@ class Workload(ABC):
         """Returns the annotations that the pods need before those objects are applied."""
 
     @abstractmethod
-    def successor(self, waiting: Replica | None) -> tuple[list[Json], list[Json]]:
-        """Returns the pods of a replica that stands in for the `waiting` one, and any objects that must adopt them."""
+    def successor(self, sibling: Json) -> tuple[list[Json], list[Json]]:
+        """Returns the pods of a replica that stands in for a waiting one, and any objects that must adopt them.
+
+        `sibling` is the metadata that the workload's own controller gives such a pod, if that is known.
+        """
 
     def stranded_pods(self) -> list[Json]:
         """Returns the stopping pods that can finish no request, so their GPUs need not wait out the drain."""
@@ -105,7 +123,7 @@ class SinglePods(Workload):
         return min(live, size)
 
     def objects(self, size: int) -> list[Json]:
-        return [manifests.deployment(self.backend, self.revision, size)]
+        return [manifests.deployment(self.backend, self.revision, size, one_node_claim=self.one_node_claim)]
 
     def annotations(self, size: int) -> list[Annotation]:
         """Gives each pod a cost if some must go, since Kubernetes removes the cheapest first."""
@@ -119,19 +137,18 @@ class SinglePods(Workload):
             return -1
         return SUCCESSOR_COST if successors.is_waiting(replica.leader) else self.load.get(replica.name, 0)
 
-    def successor(self, waiting: Replica | None) -> tuple[list[Json], list[Json]]:
+    def successor(self, sibling: Json) -> tuple[list[Json], list[Json]]:
         """The pod joins the waiting one's ReplicaSet. That then has one too many, and deletes the cheaper."""
         template = self.revision.template["metadata"]
         metadata = {
             "generateName": f"{self.backend.name}-{self.revision.id}-",
             "annotations": template.get("annotations", {}) | {DELETION_COST: str(SUCCESSOR_COST)},
         }
-        if waiting:
-            sibling = waiting.leader["metadata"]
+        if sibling:
             # Where admission guards blockOwnerDeletion, setting it would need a right that the operator lacks.
             owners = [owner | {"blockOwnerDeletion": False} for owner in sibling.get("ownerReferences", [])]
             metadata |= {"labels": sibling["labels"], "ownerReferences": owners}
-        return [manifests.pod(self.backend, self.revision, metadata)], []
+        return [manifests.on_one_node(manifests.pod(self.backend, self.revision, metadata), self.one_node_claim)], []
 
 
 class PodGroups(Workload):
@@ -146,7 +163,7 @@ class PodGroups(Workload):
         kept = [group.name for group in sorted(sound, key=self._worth, reverse=True)[:size]]
         return manifests.groups(self.backend, self.revision, kept + self._new_names(size - len(kept)))
 
-    def successor(self, waiting: Replica | None) -> tuple[list[Json], list[Json]]:
+    def successor(self, sibling: Json) -> tuple[list[Json], list[Json]]:
         """The pods are a new group's, whose StatefulSet finds them made. It outranks the waiting group."""
         [name] = self._new_names(1)
         members = [
@@ -164,6 +181,10 @@ class PodGroups(Workload):
         """Marks the members of each group that is up, so that a later restart of one is noticed."""
         formed = [group for group in self.replicas if group.is_up]
         return [Annotation(pod, FORMED, group.formation) for group in formed for pod in group.members]
+
+    def failed_groups(self) -> list[Replica]:
+        live = [group for group in self.replicas if not group.stopping]
+        return [group for group in live if group.is_broken or self._never_formed(group)]
 
     def stranded_pods(self) -> list[Json]:
         stranded = [group for group in self.replicas if group.stopping and not group.is_intact]
@@ -189,17 +210,23 @@ def workload_of(
     load: Mapping[str, int] | None = None,
     evictions: Sequence[Eviction] = (),
     replaced: Collection[str] = (),
+    has_placeholders: bool = False,
+    refusal: Problem | None = None,
     now: float = 0,
 ) -> Workload:
     """Returns a revision's workload, with its share of the backend's replicas and Deployments."""
     kind = SinglePods if revision.nodes == 1 else PodGroups
+    deployment = next((each for each in deployments if meta.label(each, meta.REVISION) == revision.id), {})
     return kind(
         backend=backend,
         revision=revision,
         replicas=[replica for replica in replicas if replica.revision == revision.id],
-        deployment=next((each for each in deployments if meta.label(each, meta.REVISION) == revision.id), {}),
+        deployment=deployment,
         load=load or {},
         evictions=[eviction for eviction in evictions if eviction.revision == revision.id],
         replaced=replaced,
+        has_placeholders=has_placeholders,
+        refusal=refusal or refused_pods(deployment),
+        one_node_claim=meta.annotation(deployment, meta.ONE_NODE_CLAIM) if deployment else "",
         now=now,
     )

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
 
@@ -15,6 +15,7 @@ from lockgate_operator.resources.base import API_VERSION, Json
 
 FIELD_MANAGER = "lockgate-operator"
 TIMEOUT_SECONDS = 20.0
+PAGE_SIZE = 250
 
 
 class Kind(NamedTuple):
@@ -43,8 +44,11 @@ KINDS = WATCHED_KINDS | {
     "Event": Kind("v1", "events"),
     "Job": Kind("batch/v1", "jobs"),
     "Lease": Kind("coordination.k8s.io/v1", "leases"),
+    "Namespace": Kind("v1", "namespaces"),
     "Node": Kind("v1", "nodes"),
     "PersistentVolume": Kind("v1", "persistentvolumes"),
+    "ReplicaSet": Kind("apps/v1", "replicasets"),
+    "ResourceQuota": Kind("v1", "resourcequotas"),
     "Secret": Kind("v1", "secrets"),
 }
 
@@ -156,6 +160,17 @@ class Api:
 
     async def list(self, kind: str, namespace: str, selector: str = "", *, fields: str = "") -> Json:
         return await self._call("GET", Ref(kind, namespace).path, labelSelector=selector, fieldSelector=fields)
+
+    async def each(self, kind: str, namespace: str, *, fields: str = "") -> AsyncIterator[Json]:
+        """Lists a page at a time."""
+        query = {"fieldSelector": fields, "limit": str(PAGE_SIZE)}
+        while True:
+            page = await self._call("GET", Ref(kind, namespace).path, None, **query)
+            for item in page["items"]:
+                yield item
+            if not page["metadata"].get("continue"):
+                return
+            query["continue"] = page["metadata"]["continue"]
 
     async def create(self, body: Json, *, dry_run: bool = False) -> Json:
         path = Ref(body["kind"], body["metadata"]["namespace"]).path

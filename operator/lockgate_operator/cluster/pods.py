@@ -51,3 +51,9 @@ def running_id(pod: Json, container: str) -> str | None:
 
 def has_restarted(pod: Json) -> bool:
     return any(status["restartCount"] for status in pod["status"].get("containerStatuses", []))
+
+
+def claim_names(pod: Json) -> list[str]:
+    """Returns the names of the claims that a pod or a template mounts."""
+    volumes = pod["spec"].get("volumes", [])
+    return [each["persistentVolumeClaim"]["claimName"] for each in volumes if "persistentVolumeClaim" in each]

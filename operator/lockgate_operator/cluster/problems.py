@@ -13,7 +13,7 @@ _LAUNCHER_VERDICT = re.compile(r"^lockgate: ([A-Za-z]+): (.+)$", re.MULTILINE)
 _BAD_ARGUMENT = re.compile(r"^(?:sglang|lockgate)[\w ]*: error: (.+)$", re.MULTILINE)
 _OUT_OF_GPU_MEMORY = re.compile(r"OutOfMemoryError|out of memory|not enough memory", re.IGNORECASE)
 # Besides a lack of resources, the scheduler has these words for a place that another pod holds.
-_PLACE_TAKEN = re.compile(r"anti-affinity rules|free ports|Too many pods|ReadWriteOncePod")
+_PLACE_TAKEN = re.compile(r"anti-affinity rules|free ports|Too many pods|ReadWriteOncePod|spread constraints(?! \()")
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,13 @@ def worst(problems: Iterable[Problem | None]) -> Problem | None:
     return max(filter(None, problems), key=lambda problem: problem.fatal, default=None)
 
 
+def scheduler_words(scheduled: Json) -> str:
+    """Returns why the scheduler found no node, without its remarks on what else it tried."""
+    return str(scheduled.get("message", "").partition(" preemption:")[0].partition(" no new claims")[0])
+
+
 def _unschedulable(scheduled: Json) -> Problem:
-    message = scheduled.get("message", "").partition(" preemption:")[0].partition(" no new claims")[0]
+    message = scheduler_words(scheduled)
     since = changed_at(scheduled)
     taken = _PLACE_TAKEN.search(message)
     if "persistentvolumeclaim" in message.lower() and not taken:
@@ -110,10 +115,15 @@ def refused_pods(deployment: Json) -> Problem | None:
     failure = condition(deployment, "ReplicaFailure")
     if failure.get("status") != "True":
         return None
+    return refusal_problem(failure["message"], since=changed_at(failure))
+
+
+def refusal_problem(message: str, *, since: float) -> Problem:
+    """Puts the API server's refusal of a pod in a user's words."""
     # The message names a pod that is new at each attempt, which would change the status for ever.
-    message = failure["message"].partition("forbidden: ")[2] or failure["message"]
+    message = message.partition("forbidden: ")[2] or message
     if "exceeded quota" in message:
         text = f"The namespace's quota has no room: {message}"
-        return Problem("QuotaExceeded", text, fatal=False, no_room_since=changed_at(failure))
+        return Problem("QuotaExceeded", text, fatal=False, no_room_since=since)
     advice = " Set spec.podSecurity to restricted." if 'violates PodSecurity "restricted' in message else ""
     return Problem("PodsRefused", f"The API server refuses the pods: {message}{advice}")

@@ -150,6 +150,10 @@ class Store:
         # The metrics server calls this from another thread, so the loop runs over a copy.
         return [body for body in list(self._objects.values()) if body["kind"] in kinds]
 
+    def unowned(self, kind: str) -> list[Json]:
+        """Returns the objects whose labels name no resource."""
+        return [body for body in self._by_owner.get(None, {}).values() if body["kind"] == kind]
+
     def resource(self, ref: Ref) -> Resource | ValidationError | None:
         return self._parsed[Ref(ref.kind, ref.namespace)].get(ref.name)
 

@@ -7,7 +7,7 @@ from lockgate_operator.manifests.engine_storage import cache_claim_name, cache_c
 from lockgate_operator.manifests.patch import merge
 from lockgate_operator.manifests.revision import Revision
 from lockgate_operator.resources.backend import ModelBackend
-from lockgate_operator.resources.base import Json
+from lockgate_operator.resources.base import GROUP, Json
 from lockgate_operator.settings import Settings
 
 
@@ -42,7 +42,22 @@ def launcher_files(backend: ModelBackend, revision: Revision) -> Json:
     )
 
 
-def deployment(backend: ModelBackend, revision: Revision, replicas: int) -> Json:
+def claim_label(claim: str) -> str:
+    """Returns the name of the label that marks the pods which mount a ReadWriteOnce claim."""
+    return f"{GROUP}/claim-{meta.digest(claim)[:16]}"
+
+
+def on_one_node(pod: Json, claim: str) -> Json:
+    """Returns a pod or a template that runs only on the node of the claim's other pods, if a claim is named."""
+    if not claim:
+        return pod
+    labels = {claim_label(claim): "true"}
+    term = {"labelSelector": {"matchLabels": labels}, "topologyKey": "kubernetes.io/hostname"}
+    affinity = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    return dict(merge(pod, {"metadata": {"labels": labels}, "spec": {"affinity": affinity}}))
+
+
+def deployment(backend: ModelBackend, revision: Revision, replicas: int, *, one_node_claim: str = "") -> Json:
     """Returns the Deployment of a revision that fits one pod.
 
     Its template never changes: a rollout moves replicas from one Deployment to another.
@@ -54,10 +69,13 @@ def deployment(backend: ModelBackend, revision: Revision, replicas: int) -> Json
         # If someone edits the template by hand, this strategy stops no serving pod before the edit is undone.
         "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}},
         "revisionHistoryLimit": 1,
-        "template": revision.template,
+        "template": on_one_node(revision.template, one_node_claim),
     }
     name = f"{backend.name}-{revision.id}"
-    return meta.child(backend, "apps/v1", "Deployment", name, metadata={"labels": labels}, spec=spec)
+    metadata = {"labels": labels}
+    if one_node_claim:
+        metadata["annotations"] = {meta.ONE_NODE_CLAIM: one_node_claim}
+    return meta.child(backend, "apps/v1", "Deployment", name, metadata=metadata, spec=spec)
 
 
 def pod(backend: ModelBackend, revision: Revision, metadata: Json) -> Json:

@@ -21,6 +21,8 @@ ROOM_GATE = f"{GROUP}/room"
 NODE = f"{GROUP}/node"
 # This annotation lists the uids of the pods that must go before a successor.
 PREDECESSORS = f"{GROUP}/predecessors"
+# This annotation of a Deployment names the ReadWriteOnce claim that keeps its pods on one node.
+ONE_NODE_CLAIM = f"{GROUP}/one-node-claim"
 
 ENGINE_PORT = 30000
 FILES_PORT = 30001
@@ -56,6 +58,11 @@ def selector_text(labels: dict[str, str]) -> str:
     return ",".join(f"{key}={value}" for key, value in labels.items())
 
 
+def owner_reference(owner: Resource) -> Json:
+    identity = {"apiVersion": API_VERSION, "kind": owner.kind, "name": owner.name, "uid": owner.metadata.uid}
+    return identity | {"controller": True}
+
+
 def child(
     owner: Resource, api_version: str, kind: str, name: str, /, *, metadata: Json | None = None, **body: object
 ) -> Json:
@@ -64,14 +71,7 @@ def child(
     metadata["labels"] = labels_of(owner) | metadata.get("labels", {})
     # A resource that `render` has read from a file has no uid.
     if owner.metadata.uid:
-        reference = {
-            "apiVersion": API_VERSION,
-            "kind": owner.kind,
-            "name": owner.name,
-            "uid": owner.metadata.uid,
-            "controller": True,
-        }
-        metadata["ownerReferences"] = [reference]
+        metadata["ownerReferences"] = [owner_reference(owner)]
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **body}
 
 

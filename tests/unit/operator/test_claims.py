@@ -3,6 +3,8 @@
 import pytest
 from kubernetes.utils import parse_quantity
 
+from lockgate_operator.backends.room.selection import labels_of, selects
+from lockgate_operator.backends.room.topology import pod_terms
 from lockgate_operator.cluster.api import ApiError, Ref
 from tests.support.crowd import Crowd
 
@@ -80,3 +82,26 @@ def test_no_leader_makes_a_successor_for_a_spec_whose_claim_is_refused(full):
         full.tick()
     assert (list(full.pods), full.serving()) == (before, [full.first])
     assert full.settle(5).phases[-1] == "Refused"
+
+
+def with_claim(crowd, mode: str):
+    crowd.put({"kind": "PersistentVolumeClaim", "metadata": {"name": "mine"}, "spec": {"accessModes": [mode]}})
+
+
+@pytest.mark.parametrize("spec", [{"cache": {"claimName": "mine"}}, {"volume": {"claimName": "mine"}}])
+@pytest.mark.parametrize("mode", ["ReadWriteOnce", "ReadWriteMany"])
+def test_a_rollout_stays_on_the_node_of_a_claim_that_only_one_node_can_mount(monkeypatch, spec, mode):
+    crowd = Crowd(monkeypatch, capacity=1, **spec)
+    crowd.rivals = 1
+    with_claim(crowd, mode)
+    crowd.restart_operator()
+    assert "affinity" not in crowd.settle(1).templates[crowd.first]["spec"]
+
+    new = crowd.change(**spec, contextLength=64)
+    [old_pod] = crowd.live()
+    crowd.restart_operator()
+    assert (crowd.settle(12).serving(), crowd.lost) == ([new], 0)
+    [new_pod] = crowd.live()
+    terms = pod_terms(new_pod, "podAffinity")
+    assert [term["topologyKey"] for term in terms] == ["kubernetes.io/hostname"] * (mode == "ReadWriteOnce")
+    assert all(selects(term["labelSelector"], labels_of(each)) for term in terms for each in (old_pod, new_pod))

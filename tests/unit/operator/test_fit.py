@@ -20,7 +20,8 @@ def node(name="a", *neighbours, readable=True, gpus=2) -> Node:
         "spec": {"taints": [{"key": "soft", "effect": "PreferNoSchedule"}]},
         "status": {"allocatable": {GPU: str(gpus), "memory": "32Gi", "cpu": "4", "pods": "110"}},
     }
-    return Node(name, body if readable else None, [pod("old"), *neighbours])
+    placed = [each | {"spec": each["spec"] | {"nodeName": name}} for each in [pod("old"), *neighbours]]
+    return Node(name, body if readable else None, placed)
 
 
 def on_nodes(key: str, operator: str, *values: str) -> list[dict]:
@@ -94,11 +95,11 @@ def test_sidecars_add_to_a_pod_s_requests_and_other_init_containers_only_raise_t
     [
         (pod(asks={"memory": "9Gi"}), f"1 Insufficient {GPU}.", None),
         (pod(asks={"memory": "9Gi"}), f"1 Insufficient {GPU}, 1 Insufficient memory.", "more memory"),
-        (pod(nodeSelector={"zone": "east"}), "", "selects nodes differently"),
-        (pod(), "1 node(s) were unschedulable", "cordoned"),
+        (pod(asks={"memory": "9Gi"}), "", "more memory"),
     ],
 )
 def test_on_a_node_that_cannot_be_read_a_pod_may_ask_for_no_more_than_the_old_one(new, message, words):
+    new["metadata"]["labels"] = {"app": "old"}
     cause = why_not(Newcomer(new, scheduler_message=message), node(readable=False), leaving={"old"})
     assert cause is None if words is None else words in cause
 

@@ -2,7 +2,9 @@
 
 import pytest
 
+from lockgate_operator.backends.room.placeholders import HOLDS_FOR
 from lockgate_operator.cluster import pods
+from lockgate_operator.manifests import meta
 from tests.support.crowd import CRASHING, SLOW, Crowd
 from tests.support.resources import LONG_AGO
 
@@ -60,11 +62,15 @@ def test_a_larger_pod_takes_an_old_one_s_room_together_with_what_is_free(monkeyp
     assert crowd.settle().serving() == [new]
 
 
-def test_no_replica_stops_on_a_node_that_was_cordoned(full):
+@pytest.mark.parametrize(
+    ("confined", "words"), [(False, "taint node.kubernetes.io/unsch"), (True, "untolerated taint")]
+)
+def test_no_replica_stops_on_a_node_that_was_tainted(full, confined, words):
+    full.confined = confined
     full.taints = [{"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}]
     full.change(**RESTART)
     assert full.settle().fewest == 1
-    assert "taint node.kubernetes.io/unschedulable" in full.condition("RolledOut").message
+    assert words in full.condition("RolledOut").message
 
 
 def test_an_operator_that_cannot_read_nodes_replaces_a_pod_by_one_of_its_size(full):
@@ -125,7 +131,49 @@ def test_the_old_revision_is_asked_back_when_a_pod_of_higher_priority_has_taken_
 
 
 @pytest.mark.parametrize("quota", [1, 2])
-def test_under_a_quota_with_no_place_for_a_successor_it_waits_until_told_to_take_the_risk(full, quota):
+@pytest.mark.parametrize("retries_every", [1, 7])
+@pytest.mark.parametrize("change", [RESTART, CRASHING])
+def test_under_a_full_quota_a_placeholder_keeps_the_room(full, quota, retries_every, change):
+    full.quota = quota
+    full.quota_retries_every = retries_every
+    new = full.change(**change)
+    for _ in range(12):
+        full.restart_operator()
+        full.settle(4)
+    assert (full.serving(), full.lost, len(full.pods)) == ([new if change is RESTART else full.first], 0, 1)
+
+
+@pytest.mark.parametrize("ticks", range(3, 9))
+@pytest.mark.parametrize("second", ["taken back", "too large"])
+def test_a_placeholder_s_room_survives_a_second_change(full, second, ticks):
+    full.quota = 1
+    full.change(**SLOW)
+    full.settle(ticks)
+    full.change(**{"taken back": {}, "too large": {"gpus": 8}}[second])
+    assert (full.settle(35).serving(), full.lost, len(full.pods)) == ([full.first], 0, 1)
+
+
+def test_no_replica_stops_for_a_pod_that_the_quota_would_never_admit(monkeypatch):
+    crowd = Crowd(monkeypatch, capacity=2)
+    crowd.quota = 1
+    crowd.change(gpus=2)
+    assert crowd.settle(15).fewest == 1
+    assert "the quota gpus has too little requests.nvidia.com/gpu" in crowd.condition("RolledOut").message
+
+
+def test_a_tenant_s_pod_is_never_taken_for_a_placeholder(full):
+    [old] = full.live()
+    full.change(**RESTART, rollout={"replaceInPlace": False})
+    marks = {HOLDS_FOR: "default/qwen", meta.NODE: "node", meta.PREDECESSORS: old["metadata"]["uid"]}
+    metadata = {"name": "forged", "namespace": "tenant", "annotations": marks}
+    full.put({"kind": "Pod", "metadata": metadata, "status": {"nominatedNodeName": "node"}})
+    del full.pods["forged"]
+    assert full.settle(10).fewest == 1
+
+
+@pytest.mark.parametrize("quota", [1, 2])
+def test_confined_and_under_a_full_quota_it_waits_until_told_to_take_the_risk(full, quota):
+    full.confined = True
     full.quota, full.rivals = quota, 0
     full.change(**RESTART)
     assert full.settle(25).fewest == 1
@@ -165,6 +213,8 @@ def test_a_node_has_one_succession_at_a_time(full):
         ("node(s) didn't match pod anti-affinity rules", True),
         ("node(s) didn't have free ports for the requested pod ports", True),
         ("node has pod using PersistentVolumeClaim with the same name and ReadWriteOncePod", True),
+        ("node(s) didn't match pod topology spread constraints", True),
+        ("node(s) didn't match pod topology spread constraints (missing required label)", False),
         ("node(s) didn't match Pod's node affinity/selector", False),
     ],
 )

@@ -6,5 +6,8 @@
    a pod that it fails to place, but it never tries a gated one.
 3. The old replica drains. When its pods are gone, the gate is removed.
 
+A group that has lost a member passes its room on in the same way. Where a quota has no place for the new pods in
+step 2, `placeholders` stand in for them until the old ones have gone.
+
 The pods carry all the state (`successors`), so another operator can take over at any step.
 """

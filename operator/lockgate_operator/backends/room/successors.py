@@ -53,11 +53,13 @@ def is_successor(replica: Replica) -> bool:
     return not replica.stopping and not replica.is_placed and has_room(replica)
 
 
-def replaced(replicas: Collection[Replica], *, wanted: str) -> set[str]:
-    """Returns the names of the replicas that may stop, since a successor keeps their room.
+def replaced(replicas: Collection[Replica], placeholders: Collection[Json], *, wanted: str) -> set[str]:
+    """Returns the names of the replicas that may stop, since a successor or its placeholders keep their room.
 
     Those of the `wanted` revision stay: their successor comes from a change that has been taken back.
     """
     uids = {uid for replica in filter(is_successor, replicas) for pod in replica.members for uid in predecessors(pod)}
+    if all(map(keeps_room, placeholders)):
+        uids = uids.union(*map(predecessors, placeholders))
     others = [replica for replica in replicas if replica.revision != wanted]
     return {replica.name for replica in others if any(pod["metadata"]["uid"] in uids for pod in replica.members)}
