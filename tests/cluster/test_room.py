@@ -247,6 +247,8 @@ def confined(cluster, site):
 
 @pytest.mark.soak
 def test_a_confined_operator_stops_no_replica_on_a_node_that_was_tainted(site, confined, neighbours, one_gpu):
+    # The trial pod and the successor must share the last place.
+    site.kubectl("create", "quota", "pods", "--hard", "pods=3")
     site.apply(scripted("prod", gpus=1, **QUICK))
     site.wait("prod")
     neighbours.ask_for_gpu()

@@ -65,7 +65,11 @@ class Crowd(World):
         if self.confined:
             raise ApiError(403, 'cannot get resource "nodes"')
         allocatable = {GPU: self.gpus, "cpu": 999, "memory": "9Ti", "ephemeral-storage": "9Ti", "pods": 110}
-        return {"metadata": {"name": "node", "labels": {"kubernetes.io/hostname": "node"}}, "spec": {"taints": self.taints}, "status": {"allocatable": allocatable}}
+        return {
+            "metadata": {"name": "node", "labels": {"kubernetes.io/hostname": "node"}},
+            "spec": {"taints": self.taints},
+            "status": {"allocatable": allocatable},
+        }
 
     async def list(self, kind, namespace, selector="", fields=""):
         if kind == "ResourceQuota":
@@ -93,7 +97,7 @@ class Crowd(World):
             return await super().create(body)
         if body["metadata"]["namespace"] == "default" and not self._has_quota_for(body):
             raise ApiError(403, 'pods "qwen-x" is forbidden: exceeded quota: gpus')
-        if meta.label(body, TRIAL):
+        if meta.label(body, TRIAL) and not dry_run:
             cause = "node(s) had untolerated taint(s)" if self.taints else f"Insufficient {TRIAL}"
             verdict = {"type": "PodScheduled", "reason": "Unschedulable", "message": f"0/1 nodes: 1 {cause}."}
             metadata = {"name": "trial", "uid": "trial", "resourceVersion": "0"}

@@ -121,9 +121,8 @@ class Rollout(Part):
     surge_wait_seconds: int = Field(default=10, ge=0)
     """How long to wait for room before replacing in place. Raise it where nodes are added on demand."""
     keep_room: bool | None = None
-    """Stop the old replica only while the new one keeps its room from other pods. That takes one more replica's
-    quota, and the rollout waits without it. With `false` it goes on, and another pod may take the room. The default
-    is true."""
+    """Stop the old replica only while its room is kept for the new one. Where the operator cannot be sure of that,
+    the rollout waits. With `false` it goes on, and another pod may take the room. The default is true."""
 
 
 class Adapter(Part):

@@ -6,10 +6,11 @@ misses that resource only if the node passed those.
 """
 
 import asyncio
+from contextlib import suppress
 
 from lockgate_operator.backends.room import selection
 from lockgate_operator.cluster import pods
-from lockgate_operator.cluster.api import Api
+from lockgate_operator.cluster.api import Api, ApiError
 from lockgate_operator.cluster.problems import scheduler_words
 from lockgate_operator.manifests import meta
 from lockgate_operator.resources.backend import ModelBackend
@@ -48,9 +49,19 @@ def _trial_pod(backend: ModelBackend, pod: Json, node: str) -> Json:
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
 
+async def _wait_for_quota(api: Api, manifest: Json) -> None:
+    """A quota counts a deleted pod for a moment longer, and would refuse the successor that comes next."""
+    for _ in range(POLLS):
+        with suppress(ApiError):
+            await api.create(manifest, dry_run=True)
+            return
+        await asyncio.sleep(POLL_SECONDS)
+
+
 async def why_barred(api: Api, backend: ModelBackend, pod: Json, node: str) -> str | None:
     """Says what keeps the pod off the node, however empty it is. Raises ApiError if the trial pod is refused."""
-    made = await api.create(_trial_pod(backend, pod, node))
+    manifest = _trial_pod(backend, pod, node)
+    made = await api.create(manifest)
     trials = [made]
     verdict: Json = {}
     try:
@@ -66,6 +77,7 @@ async def why_barred(api: Api, backend: ModelBackend, pod: Json, node: str) -> s
     finally:
         for trial in trials:
             await api.delete(trial)
+    await _wait_for_quota(api, manifest)
     if verdict.get("reason") != "Unschedulable":
         return "the scheduler has not judged a trial pod"
     if f"Insufficient {TRIAL}" in verdict["message"]:
