@@ -410,7 +410,7 @@ spec:
                     type: integer
                   keepRoom:
                     type: boolean
-                    description: Stop the old replica only while the new one keeps its room from other pods. That takes one more replica's quota, and the rollout waits without it. With `false` it goes on, and another pod may take the room. The default is true.
+                    description: Stop the old replica only while its room is kept for the new one. Where the operator cannot be sure of that, the rollout waits. With `false` it goes on, and another pod may take the room. The default is true.
                 type: object
                 description: How engines are replaced on a full cluster.
               startupSeconds:
