@@ -7,10 +7,16 @@ import pytest
 
 from tests.support.hub import MEGABYTE
 from tests.support.models import SMOL, model_folder
-from tests.support.site import condition_of, scripted, until
+from tests.support.site import condition_of, env, scripted, until
 from tests.support.surroundings import hub_env, hub_on_node, static_volume
 
 WEIGHTS = random.Random(0).randbytes(30 * MEGABYTE)
+FILL_THE_DISK_AND_EXIT_CLEANLY = """
+import os, pathlib, signal
+signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+pathlib.Path("/cache/filler").write_bytes(bytes(20_000_000))
+signal.pause()
+"""
 
 
 def model_files(weights: bytes = b"weights") -> dict[str, bytes]:
@@ -131,8 +137,13 @@ def test_evictions_are_named(served, hub):
 @pytest.mark.soak
 @pytest.mark.parametrize("nodes", [1, 2])
 def test_the_eviction_of_an_engine_that_exits_cleanly_is_named(served, nodes):
-    fill = "trap 'exit 0' TERM; head -c 20000000 /dev/zero >/cache/filler; sleep 3600 & wait"
-    container = {"name": "engine", "command": ["sh", "-c", fill], "lifecycle": None}
-    patch = {"spec": {"volumes": [{"name": "cache", "emptyDir": {"sizeLimit": "10Mi"}}], "containers": [container]}}
-    served.apply(scripted("clean", nodes=nodes, podTemplate=patch))
+    script = {"sitecustomize.py": FILL_THE_DISK_AND_EXIT_CLEANLY}
+    served.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "filler"}, "data": script})
+    volumes = [
+        {"name": "cache", "emptyDir": {"sizeLimit": "10Mi"}},
+        {"name": "filler", "configMap": {"name": "filler"}},
+    ]
+    container = {"name": "engine", "volumeMounts": [{"name": "filler", "mountPath": "/filler"}]}
+    patch = {"spec": {"volumes": volumes, "containers": [container]}}
+    served.apply(scripted("clean", nodes=nodes, podTemplate=patch, env=env(PYTHONPATH="/filler")))
     until(lambda: "limit on ephemeral-storage" in ready_message(served, "clean"), timeout=240)
