@@ -4,6 +4,7 @@ Every gateway keeps the whole line, so all plan the same swaps, and room that co
 """
 
 import math
+from collections import Counter
 from typing import NamedTuple
 
 from lockgate.conversations.swaps import FREE_SWAP_SHARE, MIN_SWAP_SHARE, Swap, latest_starts, swap_share
@@ -75,14 +76,16 @@ class Outsiders:
         """From when swapping an outsider in costs next to nothing, since so few others have been."""
         return self._last_swap + self._line[wait_id].swap.seconds / (FREE_SWAP_SHARE * self._engines)
 
-    def is_behind_peer(self, wait_id: int) -> bool:
-        """Whether a peer has an outsider of a higher priority, or an earlier one of the same key."""
+    def is_behind(self, wait_id: int, residents_by_tenant: Counter[str]) -> bool:
+        """Whether another has a higher priority, or came earlier and its key has no more than its share inside."""
         own = self._line[wait_id].queued
+        fair_residents = residents_by_tenant[own.tenant] + 1
         is_earlier = True
-        for queued, _, gateway in self._line.values():
-            is_earlier = is_earlier and queued is not own
-            goes_first = queued.priority > own.priority or (is_earlier and queued.tenant == own.tenant)
-            if goes_first and gateway is not None:
+        for other, _, _ in self._line.values():
+            is_earlier = is_earlier and other is not own
+            if other.priority > own.priority:
+                return True
+            if is_earlier and other.priority == own.priority and residents_by_tenant[other.tenant] <= fair_residents:
                 return True
         return False
 

@@ -1,6 +1,7 @@
 """Recognises a conversation that returns, and learns for each key how long one is worth waiting for."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from lockgate.conversations.rests import HORIZON_SECONDS, Rests
@@ -17,11 +18,19 @@ class Returns:
     """The turns that may yet be continued, and the rests that were seen between turns."""
 
     def __init__(self) -> None:
-        self.keep_seconds: dict[str, float] = {}
-        """For each key whose conversations are worth keeping, for how long."""
+        self.are_worth_waiting_for = False
+        """Whether any key's conversations return soon enough for their room to be kept."""
         self._endings: dict[int, _Ending] = {}
         """By their tips, the oldest first."""
         self._rests: dict[str, Rests] = {}
+        self._pooled = Rests()
+        """Those of all keys together. They stand in for a key that has shown too few of its own."""
+        self._keep_seconds: dict[str, float] = {}
+        self._pooled_keep_seconds = 0.0
+
+    def keep_seconds(self, tenant: str) -> float:
+        """For how long the room of this key's conversations is kept after a turn."""
+        return self._keep_seconds.get(tenant, self._pooled_keep_seconds)
 
     def earlier_tip(self, prefix_keys: Sequence[int]) -> int | None:
         """The tip of the turn that a prompt continues, if any."""
@@ -36,17 +45,22 @@ class Returns:
     def returned(self, tip: int, now: float) -> None:
         if ending := self._endings.pop(tip, None):
             self._rests[ending.tenant].add_return(now - ending.moment)
+            self._pooled.add_return(now - ending.moment)
 
     def learn(self, now: float, refill_seconds: float) -> None:
-        """Sets `keep_seconds`, for engines that take this long to prefill their whole cache."""
+        """Works out how long room is kept, for engines that take this long to prefill their whole cache."""
         resting_for: dict[str, list[float]] = {tenant: [] for tenant in self._rests}
         for tip, ending in list(self._endings.items()):
             if now - ending.moment > HORIZON_SECONDS or len(self._endings) > MAX_ENDINGS:
                 del self._endings[tip]
                 self._rests[ending.tenant].add_end()
+                self._pooled.add_end()
             else:
                 resting_for[ending.tenant].append(now - ending.moment)
-        self.keep_seconds = {}
-        for tenant, rests in self._rests.items():
-            if seconds := rests.worth_keeping(resting_for[tenant], refill_seconds):
-                self.keep_seconds[tenant] = seconds
+        self._pooled_keep_seconds = self._pooled.worth_keeping(chain(*resting_for.values()), refill_seconds)
+        self._keep_seconds = {
+            tenant: rests.worth_keeping(resting_for[tenant], refill_seconds)
+            for tenant, rests in self._rests.items()
+            if rests.are_known
+        }
+        self.are_worth_waiting_for = bool(self._pooled_keep_seconds or any(self._keep_seconds.values()))

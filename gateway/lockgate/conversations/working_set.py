@@ -47,7 +47,11 @@ class WorkingSet:
     @property
     def is_active(self) -> bool:
         """Whether any key's conversations return soon enough to be worth keeping."""
-        return bool(self.returns.keep_seconds)
+        return self.returns.are_worth_waiting_for
+
+    @property
+    def mean_resident_tokens(self) -> float:
+        return sum(home.resident_tokens for home in self._homes.values()) / max(1, len(self._residents))
 
     @property
     def replicas_needed(self) -> float:
@@ -108,6 +112,10 @@ class WorkingSet:
     def settles_at(self, rank: Rank) -> float:
         """From when another swap would leave the rank's streams their share of its time."""
         return self._homes[rank.name].settles_at
+
+    def is_behind(self, wait_id: int) -> bool:
+        """Whether room that comes free is for another outsider than this one."""
+        return self.outsiders.is_behind(wait_id, self._by_tenant)
 
     def is_owed_room(self, tenant: str, priority: int) -> bool:
         """Whether a lower priority, or a key with more than its share, has a resident whose room this key may take."""
@@ -183,7 +191,7 @@ class WorkingSet:
         self.returns.turn_ended(ended.tip, ended.tenant, now)
         if resident := self._residents.get(ended.tip):
             resident.home.rest(resident, now)
-            self._keep(resident, now + self.returns.keep_seconds.get(ended.tenant, 0))
+            self._keep(resident, now + self.returns.keep_seconds(ended.tenant))
 
     def _keep(self, resident: Resident, until: float) -> None:
         resident.keeps_room_until = until

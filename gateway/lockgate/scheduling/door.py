@@ -19,6 +19,8 @@ from lockgate.scheduling.ticket import Ticket
 # A shorter prompt is no conversation worth keeping, and one that brings fewer new tokens never waits outside.
 MIN_CONVERSATION_TOKENS = 2048
 MIN_OUTSIDER_TOKENS = 4096
+# Nor does one that is small beside the residents, which bring this many times as much on average.
+SMALL_BESIDE_RESIDENTS = 4
 # An outsider that has waited this long loses little more by letting a rank's streams recover from the last swap.
 LONG_WAIT_SECONDS = 10
 
@@ -80,7 +82,8 @@ class Door:
             return Standing.RESIDENT
         if not working_set.is_active or ticket.last_backend:
             return Standing.ORDINARY
-        is_heavy = self._new_tokens(demand, eligible) >= MIN_OUTSIDER_TOKENS
+        least_tokens = max(MIN_OUTSIDER_TOKENS, working_set.mean_resident_tokens / SMALL_BESIDE_RESIDENTS)
+        is_heavy = self._new_tokens(demand, eligible) >= least_tokens
         return Standing.OUTSIDER if is_heavy else Standing.ORDINARY
 
     def wait_outside(self, ticket: Ticket, demand: Demand, eligible: Sequence[Rank], seconds: float) -> None:
@@ -113,7 +116,7 @@ class Door:
     def open_to(self, ticket: Ticket, demand: Demand, output_tokens: int, eligible: list[Rank]) -> list[Rank]:
         """The ranks that an outsider may go to now, without taking any resident's room."""
         ranks = self._with_space(demand, output_tokens, eligible)
-        if not ranks or self.working_set.outsiders.is_behind_peer(self._wait_ids[ticket]):
+        if not ranks or self.working_set.is_behind(self._wait_ids[ticket]):
             return []
         now = time.monotonic()
         if now - ticket.arrived < LONG_WAIT_SECONDS:
@@ -133,7 +136,7 @@ class Door:
             return -math.inf
         outsiders = self.working_set.outsiders
         wait_id = self._wait_ids[ticket]
-        if outsiders.is_behind_peer(wait_id):
+        if self.working_set.is_behind(wait_id):
             return outsiders.due(wait_id)
         return min(outsiders.due(wait_id), outsiders.free_swap_at(wait_id))
 

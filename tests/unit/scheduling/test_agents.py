@@ -61,6 +61,11 @@ def test_three_gateways_do_as_well_as_one(kept):
     assert shared.longest_turn < 65
 
 
+def test_agents_with_a_key_each_do_as_well_as_with_one(kept):
+    result = simulate([Agents(1, Tenant(f"developer-{number}")) for number in range(CROWD.count)])
+    assert result.turns_a_second > 0.9 * kept.turns_a_second
+
+
 def test_agents_that_fit_do_not_wait():
     assert simulate([Agents(count=6)]).longest_wait < 2
 
@@ -118,7 +123,13 @@ def test_losing_all_soft_state_refuses_nobody(seed):
 
 @pytest.mark.parametrize(
     "other",
-    [Agents(2, Tenant("urgent", priority=1)), Agents(2, Tenant("light")), Agents(2, opening_tokens=200, turns=1)],
+    [
+        Agents(2, Tenant("urgent", priority=1)),
+        Agents(2, Tenant("light")),
+        Agents(2, opening_tokens=200, turns=1),
+        Agents(1, opening_tokens=5000, turns=1),
+    ],
+    ids=["a priority key", "a light key", "short chats", "questions with a document"],
 )
 def test_a_priority_key_a_light_key_and_short_requests_do_not_wait_behind_a_crowd(other):
     result = simulate([CROWD, other], seconds=240)

@@ -1,6 +1,7 @@
 """The working set's bookkeeping and its plans."""
 
 import random
+from collections import Counter
 from itertools import pairwise
 
 import pytest
@@ -67,17 +68,19 @@ def queued(wait_id, tenant="ann", priority=0):
     [
         (queued(1), None, True),
         (None, queued(1), False),
-        (queued(1, "bob"), None, False),
+        (queued(1, "bob"), None, True),
+        (queued(1, "greedy"), None, False),
+        (queued(1, "bob", priority=-1), None, False),
         (None, queued(1, "bob", priority=1), True),
     ],
-    ids=["its key's earlier one", "its key's later one", "another key's", "a later one of a higher priority"],
+    ids=["earlier", "later", "another key", "a key with more inside", "a lower priority", "a higher priority"],
 )
-def test_free_room_is_left_to_a_peers_outsider_only_if_that_goes_first(earlier, later, is_behind):
+def test_free_room_is_left_to_the_outsider_that_goes_first_at_any_gateway(earlier, later, is_behind):
     outsiders = Outsiders()
     for each, gateway in ((earlier, "peer"), (queued(0), None), (later, "peer")):
         if each:
             outsiders.add(each, gateway, now=0)
-    assert outsiders.is_behind_peer(0) is is_behind
+    assert outsiders.is_behind(0, Counter(ann=2, bob=2, greedy=6)) is is_behind
 
 
 def test_an_outsider_whose_peer_hangs_or_dies_holds_nobody_up():
@@ -87,7 +90,7 @@ def test_an_outsider_whose_peer_hangs_or_dies_holds_nobody_up():
     outsiders.add(queued(0), None, now=30)
     outsiders.forget_peer("dies")
     outsiders.forget_overdue(now=61)
-    assert (outsiders.is_behind_peer(0), outsiders.tokens) == (False, 25_000)
+    assert (outsiders.is_behind(0, Counter()), outsiders.tokens) == (False, 25_000)
 
 
 @pytest.mark.parametrize(
