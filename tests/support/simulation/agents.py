@@ -44,6 +44,7 @@ class Result:
     turns_by_agent: Counter = field(default_factory=Counter)
     waits_by_group: dict = field(default_factory=lambda: defaultdict(list))
     longest_turn: float = 0.0
+    """This one is of the whole run."""
     prompt_tokens: int = 0
     cached_tokens: int = 0
 
@@ -107,10 +108,10 @@ class _Crowd:
             except Unavailable:
                 result.refused += 1
                 await asyncio.sleep(RETRY_SECONDS)
+        result.longest_turn = max(result.longest_turn, time.monotonic() - asked)
         if time.monotonic() > self._counted_from:
             result.waits_by_group[group].append(waited)
             result.turns_by_agent[group, number] += 1
-            result.longest_turn = max(result.longest_turn, time.monotonic() - asked)
             result.prompt_tokens += demand.prompt_tokens
             result.cached_tokens += request.cached_tokens
 
