@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.gateway import backend, bearer, key, sse
-from tests.support.scripted_engine import Abort, Gate, Rewrite, Stall
+from tests.support.scripted_engine import Abort, Cut, Gate, Rewrite, Stall
 from tests.support.waiting import wait_until
 
 NAN = Rewrite(lambda events: events[-1]["meta_info"].update(finish_reason={"type": "stop", "matched": "NaN happened"}))
@@ -75,6 +75,14 @@ def test_a_request_that_is_stuck_on_a_live_engine_ends_and_ejects_nothing(gatewa
     engine.answer(fault=Stall(after=2))
     assert gateway.complete().json()["error"]["code"] == "engine_stalled"
     assert gateway.complete().status_code == 200 and not ejections()
+
+
+def test_one_broken_connection_ejects_nothing_and_its_request_is_served_again(gateway, new_engine, ejections):
+    gateway.serve(backend(engine := new_engine()))
+    ejections()
+    engine.answer(fault=Cut(after=2))
+    assert gateway.complete().status_code == 200
+    assert len(engine.requests) == 2 and not ejections()
 
 
 def test_the_time_for_which_the_gateway_is_paused_counts_against_nobody(gateway, new_engine, ejections):

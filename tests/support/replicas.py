@@ -23,7 +23,9 @@ MODEL = object()
 def replicas(count, *, cache_tokens=1_000_000, capacity=1000, age=3600, embeds=False, ranks_each=1, prefix="r"):
     made = [Replica(f"{prefix}{number}", transport=None) for number in range(count)]
     for replica in made:
-        info = SimpleNamespace(cache_tokens=cache_tokens, max_running=capacity, embeds=embeds, ranks=ranks_each)
+        info = SimpleNamespace(
+            cache_tokens=cache_tokens, max_running=capacity, embeds=embeds, ranks=ranks_each, chunk_tokens=None
+        )
         replica.mark_ready(Contents(info, MODEL, "weights"))
         replica.limit_candidates(None)
         for each in (replica, *replica.ranks):

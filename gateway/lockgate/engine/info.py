@@ -80,6 +80,7 @@ def read_info(server_info: bytes, model_info: bytes) -> EngineInfo:
         refuses=refused_by(algorithm),
         ignores_seed=algorithm is not None and not is_deterministic,
         ranks=ranks,
+        chunk_tokens=max(0, server.chunked_prefill_size or 0) or None,
     )
 
 

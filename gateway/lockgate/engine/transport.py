@@ -46,6 +46,8 @@ class EngineInfo(Struct, frozen=True):
     refuses: frozenset[Option] = frozenset()
     """The options that its speculative decoding rules out."""
     ignores_seed: bool = False
+    chunk_tokens: int | None = None
+    """The most prompt tokens in one step of prefill, if it has such a limit and says so."""
 
 
 class EngineStatus(Struct, frozen=True):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable
 
 from lockgate import metrics
 from lockgate.engine.schemes import open_transport
-from lockgate.errors import EngineFull, EngineLost, ReplicaFault, StaleConnection
+from lockgate.errors import EngineFull, EngineLost, EngineUnreachable, ReplicaFault, StaleConnection
 from lockgate.fleet.retry_budget import RetryBudget
 from lockgate.fleet.scoreboard import Likeness, Scoreboard
 from lockgate.notifier import Notifier
@@ -128,8 +128,12 @@ class Backend:
             return
         elif isinstance(fault, EngineFull):
             replica.fullness.refused()
-        elif isinstance(fault, EngineLost):
+        elif isinstance(fault, EngineUnreachable):
             self.replica_failed(replica, problem_of(fault))
+        elif isinstance(fault, EngineLost):
+            replica.hold_until_polled()
+            # If it lives and its connections go on breaking, it is passed over for longer and longer.
+            replica.fullness.refused()
         else:
             replica.is_doubted = True
             self._score(replica, ticket, kind, failed=True)

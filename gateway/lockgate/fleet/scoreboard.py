@@ -9,9 +9,9 @@ its requests, by a cached prefix or a session, could otherwise send its bad ones
 import math
 import time
 from collections.abc import Hashable
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from lockgate.fading import FadingCount
 from lockgate.replicas.replica import Replica
 
 # A replica at this level of distrust is offered one like request in 2 ** level.
@@ -36,24 +36,21 @@ class Likeness(NamedTuple):
     kind: Hashable
 
 
-@dataclass
 class _Record:
     """One replica's recent results on one likeness."""
 
-    failures: float = 0
-    successes: float = 0
-    level: float = 0
-    offers: int = 0
-    updated: float = field(default_factory=time.monotonic)
+    def __init__(self, level: float = 0) -> None:
+        self.failures = FadingCount(HALF_LIFE_SECONDS)
+        self.successes = FadingCount(HALF_LIFE_SECONDS)
+        self.level = level
+        self.offers = 0
+        self._lowered_at = time.monotonic()
 
-    def age(self) -> None:
+    def lower_level(self) -> None:
+        """Time restores trust."""
         now = time.monotonic()
-        seconds = now - self.updated
-        self.updated = now
-        self.level = max(0, self.level - seconds / SECONDS_PER_LEVEL)
-        fading = 0.5 ** (seconds / HALF_LIFE_SECONDS)
-        self.failures *= fading
-        self.successes *= fading
+        self.level = max(0, self.level - (now - self._lowered_at) / SECONDS_PER_LEVEL)
+        self._lowered_at = now
 
 
 class Scoreboard:
@@ -73,12 +70,12 @@ class Scoreboard:
         elif likeness not in self._records:
             return
         record = self._records[likeness].setdefault(replica, _Record())
-        record.age()
+        record.lower_level()
         if failed:
-            record.failures += is_fair_sample
+            record.failures.value += is_fair_sample
             record.level = min(record.level + 1, MAX_LEVEL)
         else:
-            record.successes += is_fair_sample
+            record.successes.value += is_fair_sample
             record.level = max(record.level - LEVEL_PER_SUCCESS, 0)
 
     def shunned(self, likeness: Likeness) -> list[Replica]:
@@ -86,7 +83,7 @@ class Scoreboard:
         shunned = []
         for replica, record in self._records.get(likeness, {}).items():
             if record.level:
-                record.age()
+                record.lower_level()
                 record.offers += 1
                 if record.offers < 2**record.level:
                     shunned.append(replica)
@@ -110,7 +107,8 @@ class Scoreboard:
         """A replica that comes back starts afresh, with a small share of the requests that it failed."""
         for records in self._records.values():
             if replica in records:
-                records[replica] = _Record(level=LEVEL_ON_RETURN if records[replica].failures > FEW_FAILURES else 0)
+                has_failed = records[replica].failures.value > FEW_FAILURES
+                records[replica] = _Record(level=LEVEL_ON_RETURN if has_failed else 0)
 
     def forget_old(self) -> None:
         oldest = time.monotonic() - FORGET_SECONDS
@@ -124,12 +122,15 @@ class Scoreboard:
 
 
 def _stands_out(own: _Record, records: dict[Replica, _Record]) -> bool:
-    tries = own.failures + own.successes
-    if own.failures <= FEW_FAILURES or own.failures < MIN_FAILURE_RATE * tries:
+    failures = own.failures.value
+    tries = failures + own.successes.value
+    if failures <= FEW_FAILURES or failures < MIN_FAILURE_RATE * tries:
         return False
-    failures = sum(record.failures for record in records.values())
-    share = tries / (failures + sum(record.successes for record in records.values()))
-    return _chance_of(own.failures, among=failures, share=share) < SIGNIFICANCE
+    siblings = [record for record in records.values() if record is not own]
+    sibling_failures = sum(record.failures.value for record in siblings)
+    sibling_tries = sibling_failures + sum(record.successes.value for record in siblings)
+    share = tries / (tries + sibling_tries)
+    return _chance_of(failures, among=failures + sibling_failures, share=share) < SIGNIFICANCE
 
 
 def _chance_of(own: float, *, among: float, share: float) -> float:

@@ -83,6 +83,8 @@ class Relay:
             self._stopwatch.first_token(now, self._timings)
             if deltas:
                 reservation.found_cached(deltas[0].cached_tokens)
+            if replica.vitals.status is None:
+                self._time_prefill(now)
         elif self._delivery.sink:
             self._timings.token_gap.observe(now - self.last_read)
 
@@ -118,6 +120,11 @@ class Relay:
             ended = sum(1 for delta in deltas if self._candidates[delta.index].finish)
             if ended:
                 reservation.end_candidates(ended)
+
+    def _time_prefill(self, now: float) -> None:
+        """An engine that gives no reports shows its speed by its first tokens. A batch's first says too little."""
+        if len(self._candidates) == 1 and self._reservation.prefill_tokens:
+            self._reservation.replica.vitals.time_prefill(self._reservation.prefill_tokens, now - self._sent)
 
     def _may_be_silent(self) -> bool:
         """Whether the stream has a reason to have stalled: a first token that is still due, or a busy engine."""

@@ -61,6 +61,7 @@ class Monitor:
         self._owner = owner
         self._examiner = Examiner(replica, source=source, task=task, store=store, read_status=self._read_status)
         self._unanswered_since: float | None = None
+        self._last_asked = 0.0
         self._last_status = time.monotonic()
         self._quiet_since = time.monotonic()
 
@@ -92,7 +93,7 @@ class Monitor:
             seconds = IDLE_POLL_SECONDS
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                await replica.ejected.wait()
+                await replica.needs_poll.wait()
 
     def _pulse_is_late(self) -> bool:
         vitals = self._replica.vitals
@@ -112,29 +113,34 @@ class Monitor:
 
     async def _poll(self) -> None:
         replica = self._replica
-        asked = time.monotonic()
+        replica.needs_poll.clear()
+        self._note_work_at_hand()
+        asked = self._last_asked = time.monotonic()
         try:
             is_ready = await replica.transport.is_ready()
             if is_ready or replica.own_candidates:
                 await self._read_status()
             self._unanswered_since = None
         except SchedulerSilent as fault:
-            # With no report of its speeds, a long step of prefill looks the same, and must not cost the last replica.
-            has_prompts = any(rank.load.total.prefill_tokens for rank in replica.ranks)
-            may_be_prefilling = has_prompts and not self._owner.has_sibling(replica)
-            if self._is_gone(asked) and not may_be_prefilling:
-                raise self._frozen(fault.message) from None
+            self._bear_with_scheduler(self._seconds_unanswered(asked), fault)
             return
         except (EngineSilent, EngineUnreachable) as fault:
-            if self._is_gone(asked):
+            if self._seconds_unanswered(asked) >= SILENT_SECONDS:
                 replica.transport.interrupt()
             elif isinstance(fault, EngineSilent) and replica.state == "ready":
                 return
             raise
+        except EngineLost:
+            # One broken connection is no evidence, and a second one straight after it is.
+            if replica.state != "ready" or replica.is_on_hold:
+                raise
+            replica.hold_until_polled()
+            return
         if replica.vitals.is_frozen and (is_ready or replica.own_candidates):
             raise self._frozen("The engine's scheduler has stopped.")
         if not is_ready:
             raise EngineLost("engine_not_ready", "The engine is starting or shutting down.")
+        self._hold_if_overdue(replica.vitals.seconds_without_pulse)
         if replica.state == "ready":
             await self._probe_if_in_doubt()
         elif not replica.retired and not self._is_benched():
@@ -142,15 +148,48 @@ class Monitor:
 
     async def _read_status(self) -> None:
         replica = self._replica
-        status = await replica.transport.status()
+        asked = time.monotonic()
+        try:
+            status = await replica.transport.status()
+        except EngineSilent:
+            # If this was during a probe, the silence counts from now and not from the next poll.
+            self._unanswered_since = self._unanswered_since or asked
+            raise
         replica.take_status(status, last_reported=self._last_status)
         self._last_status = time.monotonic()
         self._owner.load_reported()
 
-    def _is_gone(self, asked: float) -> bool:
-        """Counts a poll that got no answer. True once neither polls nor requests have had any for too long."""
+    def _seconds_unanswered(self, asked: float) -> float:
+        """Counts a poll that got no answer, and gives the time for which neither polls nor requests have had any."""
         self._unanswered_since = self._unanswered_since or asked
-        return awake.seconds_since(max(self._unanswered_since, self._replica.vitals.last_frame)) >= SILENT_SECONDS
+        return awake.seconds_since(max(self._unanswered_since, self._replica.vitals.last_frame))
+
+    def _note_work_at_hand(self) -> None:
+        """Prompts that are sent to a scheduler after it has fallen silent do not explain that silence."""
+        vitals = self._replica.vitals
+        if vitals.status is None and (self._unanswered_since is None or vitals.last_frame > self._last_asked):
+            vitals.expect_prefill(self._prefill_tokens())
+
+    def _prefill_tokens(self) -> int:
+        return max(rank.load.total.prefill_tokens for rank in self._replica.ranks)
+
+    def _bear_with_scheduler(self, silent_seconds: float, fault: SchedulerSilent) -> None:
+        """Raises once an engine that gives no reports has been silent for longer than its prompts explain."""
+        # The gateway's own timing of its prefill is rough, and must not cost a model its last replica.
+        is_spared = self._prefill_tokens() and not self._owner.has_sibling(self._replica)
+        if silent_seconds >= self._replica.vitals.patience_seconds and not is_spared:
+            raise self._frozen(fault.message) from None
+        self._hold_if_overdue(silent_seconds)
+
+    def _hold_if_overdue(self, silent_seconds: float) -> None:
+        """A slow step and a frozen scheduler look the same, so meanwhile new work goes to the siblings."""
+        replica = self._replica
+        was_on_hold = replica.is_on_hold
+        is_overdue = silent_seconds >= SILENT_SECONDS and self._owner.has_sibling(replica)
+        # A connection that broke after this poll began needs a poll of its own.
+        replica.is_on_hold = is_overdue or replica.needs_poll.is_set()
+        if was_on_hold and not replica.is_on_hold:
+            self._owner.load_reported()
 
     def _frozen(self, message: str) -> EngineSilent:
         """Moves the replica's requests if they have somewhere to go. If not, they may as well hope that it wakes."""

@@ -54,7 +54,10 @@ class Replica:
         self.problem: Problem | None = None
         self.ready_since = 0.0
         """When it last became ready, by `time.monotonic`. It is 0 if it never has."""
-        self.ejected = asyncio.Event()
+        self.needs_poll = asyncio.Event()
+        """It wakes the replica's monitor."""
+        self.is_on_hold = False
+        """It is ready, but gets no new work until it has shown that it is alive."""
         self.is_doubted = False
         """It has given a bad answer, and is to be probed."""
         self.benched_until = 0.0
@@ -83,7 +86,8 @@ class Replica:
         del self.ranks[contents.info.ranks :]
         for rank in self.ranks:
             rank.mark_ready()
-        self.ejected.clear()
+        self.is_on_hold = False
+        self.vitals.chunk_tokens = contents.info.chunk_tokens
 
     def mark_failed(self, problem: Problem) -> None:
         self.state = "failed"
@@ -92,7 +96,12 @@ class Replica:
             # The engine is most likely restarting, and will come back with an empty cache.
             for rank in self.ranks:
                 rank.cache.clear()
-        self.ejected.set()
+        self.needs_poll.set()
+
+    def hold_until_polled(self) -> None:
+        """For when a connection to it broke, which may or may not be because it has died."""
+        self.is_on_hold = True
+        self.needs_poll.set()
 
     def limit_candidates(self, limit: int | None) -> None:
         """Shares a limit for the whole replica out among its ranks. With None, each has the engine's own."""

@@ -81,6 +81,11 @@ class Reservation:
         if self._turn:
             self._ledger.door.turn_found_cached(self._turn, self._demand, self.rank, tokens)
 
+    @property
+    def prefill_tokens(self) -> int:
+        """The uncached prompt tokens of its candidates that have had no first token."""
+        return self._prefill_tokens
+
     def start_candidates(self, count: int) -> None:
         """This many more candidates have had their first token, so their prompts are prefilled."""
         # The second call of an attempt, for a grammar, finds its prompts in the cache and was not counted.

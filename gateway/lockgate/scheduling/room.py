@@ -48,6 +48,8 @@ def has_room(rank: Rank, demand: Demand, output_tokens: int) -> bool:
     load = rank.load
     if load.total.candidates >= rank.capacity or load.starting >= STARTING_PER_RANK:
         return False
+    if rank.replica.is_on_hold:
+        return False
     info = rank.contents.info
     if not load.total.candidates or info.embeds:
         return True

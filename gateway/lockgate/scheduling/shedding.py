@@ -3,11 +3,16 @@
 Under a lasting overload a long line helps nobody. Those at its end are refused after their whole wait, and it takes as
 long again to drain once the load is back to normal. So a key's line is kept short from the moment that it is known to
 be hopeless, and for as long as its requests go on being refused.
+
+A fixed number of clients who retry would go on being refused for ever, though the line could hold them all. So now and
+then the door opens for a moment. If they were all that waited outside, the line stops growing and the overload is over.
 """
 
 import math
 import time
-from dataclasses import dataclass
+from collections import defaultdict
+
+from lockgate.fading import FadingCount
 
 # A line's pace is its grants over about this long.
 PACE_SECONDS = 10
@@ -19,58 +24,83 @@ OVERLOAD_SHARE = 0.1
 MIN_LINE = 4
 # The overload is over when the line has emptied, or nothing has been refused for this part of `queueSeconds`.
 CALM_SHARE = 0.25
+# The door opens for this part of `queueSeconds`, which by default is a little longer than `Retry-After`.
+OPENING_SHARE = 0.04
+# It first opens after `queueSeconds`, and then after twice as long each time, up to this many times as long.
+MOST_BACK_OFF = 4
 
 
-@dataclass
-class _Flow:
-    """How one key's line moves."""
+class _Overload:
+    """One spell in which a key's line is kept short."""
 
-    grants: float = 0
-    updated: float = -math.inf
-    last_refusal: float = -math.inf
+    def __init__(self, now: float) -> None:
+        self.last_refusal = now
+        self._closed_at = now
+        self._back_off = 1
+        self._opened_at: float | None = None
+        self._longest_line = 0
+        """While the door was last open. It is 0 again once the line has grown past that."""
 
-    def age(self) -> None:
-        now = time.monotonic()
-        self.grants *= math.exp((self.updated - now) / PACE_SECONDS)
-        self.updated = now
+    def refuses(self, *, ahead: int, per_second: float, queue_seconds: float, now: float) -> bool:
+        if self._is_open(queue_seconds, now):
+            self._longest_line = max(self._longest_line, ahead + 1)
+            return ahead > per_second * queue_seconds
+        # The length of a line that does not grow still varies by chance.
+        if ahead < self._longest_line + math.sqrt(self._longest_line):
+            return ahead > per_second * queue_seconds
+        self._longest_line = 0
+        return ahead > per_second * OVERLOAD_SHARE * queue_seconds
 
-    def highest_likely_pace(self) -> float:
-        """Grants a second. A count of chance events may be too low by its square root, which matters if it is small."""
-        return (self.grants + math.sqrt(self.grants)) / PACE_SECONDS
+    def _is_open(self, queue_seconds: float, now: float) -> bool:
+        if self._opened_at is None:
+            if now - self._closed_at >= self._back_off * queue_seconds:
+                self._opened_at = now
+        elif now - self._opened_at > OPENING_SHARE * queue_seconds:
+            self._opened_at = None
+            self._closed_at = now
+            self._back_off = min(2 * self._back_off, MOST_BACK_OFF)
+        return self._opened_at is not None
 
 
 class Shedding:
     """Decides for each key whether joining its line is hopeless."""
 
     def __init__(self) -> None:
-        self._flows: dict[str, _Flow] = {}
+        self._grants: defaultdict[str, FadingCount] = defaultdict(lambda: FadingCount(PACE_SECONDS * math.log(2)))
+        self._overloads: dict[str, _Overload] = {}
 
     def granted(self, tenant: str) -> None:
-        self._flow_of(tenant).grants += 1
+        self._grants[tenant].value += 1
 
     def timed_out(self, tenant: str) -> None:
-        self._flow_of(tenant).last_refusal = time.monotonic()
+        self._count_refusal(tenant, time.monotonic())
 
     def refuses(self, tenant: str, *, ahead: int, running: int, longest_wait: float, queue_seconds: float) -> bool:
         """Whether a newcomer is refused, when this many of its key's requests wait already and this many run."""
-        flow = self._flow_of(tenant)
-        if not ahead:
-            flow.last_refusal = -math.inf
+        now = time.monotonic()
+        overload = self._overloads.get(tenant)
+        if overload and (not ahead or now - overload.last_refusal >= CALM_SHARE * queue_seconds):
+            del self._overloads[tenant]
+            overload = None
         if ahead < MIN_LINE:
             return False
-        per_second = flow.grants / PACE_SECONDS
-        if flow.updated - flow.last_refusal < CALM_SHARE * queue_seconds:
-            is_hopeless = ahead > per_second * OVERLOAD_SHARE * queue_seconds
-        else:
-            pace_is_known = flow.grants >= MIN_GRANTS and longest_wait > MIN_WAITED_SHARE * queue_seconds
+        grants = self._grants[tenant].value
+        if overload:
+            is_hopeless = overload.refuses(
+                ahead=ahead, per_second=grants / PACE_SECONDS, queue_seconds=queue_seconds, now=now
+            )
+        elif grants >= MIN_GRANTS and longest_wait > MIN_WAITED_SHARE * queue_seconds:
+            # A count of chance events may be too low by its square root, which matters if it is small.
+            highest_likely_pace = (grants + math.sqrt(grants)) / PACE_SECONDS
             # Answers that began together end together, so all that run may be just about to make room.
-            best_pace = max(flow.highest_likely_pace(), running / longest_wait) if pace_is_known else math.inf
-            is_hopeless = ahead > best_pace * queue_seconds
+            is_hopeless = ahead > max(highest_likely_pace, running / longest_wait) * queue_seconds
+        else:
+            is_hopeless = False
         if is_hopeless:
-            flow.last_refusal = flow.updated
+            self._count_refusal(tenant, now)
         return is_hopeless
 
-    def _flow_of(self, tenant: str) -> _Flow:
-        flow = self._flows.get(tenant) or self._flows.setdefault(tenant, _Flow())
-        flow.age()
-        return flow
+    def _count_refusal(self, tenant: str, now: float) -> None:
+        if tenant not in self._overloads:
+            self._overloads[tenant] = _Overload(now)
+        self._overloads[tenant].last_refusal = now

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from lockgate import awake
 from lockgate.engine.transport import EngineStatus
-from lockgate.errors import EngineSilent, EngineUnreachable
+from lockgate.errors import EngineLost, EngineSilent, EngineUnreachable, SchedulerSilent
 from lockgate.replicas import health, vitals
+from lockgate.replicas.load import Share
 from lockgate.replicas.replica import Replica
 from lockgate.replicas.vitals import Vitals
 
@@ -25,6 +26,9 @@ IDLE = EngineStatus(
     decode_steps=100,
     decode_seconds=2,
 )
+
+# This spares the waits between polls.
+NO_WAIT = Mock(wait=AsyncMock(), is_set=lambda: False)
 
 
 @pytest.fixture
@@ -58,8 +62,9 @@ async def test_streams_are_ended_only_if_they_are_silent_too(clock, fault):
     assert not await interrupts(clock, fault, streams_flow=True)
 
 
-def seconds_until_frozen(clock, status_at):
+def seconds_until_frozen(clock, status_at, chunk_tokens=None):
     evidence = Vitals()
+    evidence.chunk_tokens = chunk_tokens
     for second in range(200):
         evidence.observe(status_at(second))
         if evidence.is_frozen:
@@ -95,6 +100,17 @@ def test_a_scheduler_that_stops_is_noticed_and_a_slow_one_is_given_its_time(cloc
     assert seconds_until_frozen(clock, status_at) == seconds
 
 
+def test_a_long_queue_of_prompts_earns_the_patience_of_one_step_only(clock):
+    status = replace(IDLE, prefill_tokens=400_000, prefill_seconds=5)
+    assert seconds_until_frozen(clock, lambda second: status, chunk_tokens=8192) == 11
+
+
+def test_a_slow_warm_up_earns_no_patience_once_the_engine_has_shown_its_speed(clock):
+    warm = replace(IDLE, prefilled_tokens=6, prefill_steps=1, prefill_seconds=60)
+    working = replace(warm, pulses=[2], prefilled_tokens=8000, prefill_seconds=60.4, prefill_tokens=8000)
+    assert seconds_until_frozen(clock, lambda second: working if second else warm) == 12
+
+
 @pytest.mark.parametrize(
     ("change", "is_busy"),
     [
@@ -120,8 +136,7 @@ async def test_no_probe_puts_off_finding_a_scheduler_frozen(clock):
     replica = Replica("r", transport)
     replica.mark_ready(Mock(info=Mock(embeds=False, cache_tokens=1000, ranks=1)))
     replica.ranks[0].load.add_own(candidates=1, prefill_tokens=0, cache_tokens=0)
-    # This spares the waits between polls.
-    replica.ejected.set()
+    replica.needs_poll = NO_WAIT
 
     async def is_ready():
         clock.return_value += 1
@@ -136,3 +151,58 @@ async def test_no_probe_puts_off_finding_a_scheduler_frozen(clock):
     await asyncio.wait_for(health.Monitor(replica, owner, Mock(), "generate", Mock()).run(), 30)
     assert transport.interrupt.called and not transport.generate.called
     assert clock() == 1012
+
+
+def ready_replica(prefill_tokens=0):
+    replica = Replica("r", Mock(close=AsyncMock(), status=AsyncMock(return_value=None)))
+    replica.mark_ready(Mock(info=Mock(embeds=False, cache_tokens=1000, ranks=1, chunk_tokens=None)))
+    replica.ranks[0].load.set_peer("peer", Share(candidates=1, prefill_tokens=prefill_tokens))
+    replica.needs_poll = NO_WAIT
+    return replica
+
+
+async def verdicts(clock, replica, faults):
+    """The replica's standing after each poll, which takes five seconds and raises its fault, if it has one."""
+    seen = []
+    faults = list(faults)
+
+    async def is_ready():
+        seen.append("held" if replica.is_on_hold else "in")
+        clock.return_value += 5
+        fault = faults.pop(0)
+        replica.retired = not faults
+        if fault:
+            raise fault("code", "message")
+        return True
+
+    owner = Mock()
+    owner.replica_failed.side_effect = lambda *_: setattr(replica, "retired", True)
+    replica.transport.is_ready = is_ready
+    await asyncio.wait_for(health.Monitor(replica, owner, Mock(), "generate", Mock()).run(), 30)
+    last = "held" if replica.is_on_hold else "in"
+    return [*seen[1:], "out" if owner.replica_failed.called else last]
+
+
+async def test_a_long_step_with_no_reports_sends_new_work_to_a_sibling_and_ejects_nothing(clock):
+    replica = ready_replica(prefill_tokens=4000)
+    replica.vitals.time_prefill(tokens=1000, seconds=5)
+    assert await verdicts(clock, replica, [SchedulerSilent] * 4 + [None]) == ["in", "held", "held", "held", "in"]
+    assert not replica.transport.interrupt.called
+
+
+async def test_a_silence_that_its_prompts_do_not_explain_ejects_an_engine_with_no_reports(clock):
+    replica = ready_replica(prefill_tokens=4000)
+    replica.vitals.time_prefill(tokens=1000, seconds=0.1)
+    assert await verdicts(clock, replica, [SchedulerSilent] * 4) == ["in", "out"]
+    assert replica.transport.interrupt.called
+
+
+async def test_a_slow_engine_whose_pulse_is_overdue_gets_no_new_work_after_ten_seconds(clock):
+    replica = ready_replica()
+    replica.transport.status.return_value = replace(IDLE, prefill_tokens=2000, prefill_seconds=250)
+    assert await verdicts(clock, replica, [None] * 4) == ["in", "in", "held", "held"]
+
+
+async def test_a_poll_whose_connection_breaks_is_repeated_once(clock):
+    faults = [EngineLost, None, EngineLost, EngineLost]
+    assert await verdicts(clock, ready_replica(), faults) == ["held", "in", "held", "out"]

@@ -2,10 +2,13 @@
 
 import asyncio
 import random
+import statistics
+from collections import Counter
 from unittest.mock import Mock
 
 import pytest
 
+from lockgate import fading
 from lockgate.errors import Unavailable
 from lockgate.replicas.claims import Precedence
 from lockgate.replicas.load import Share
@@ -139,7 +142,8 @@ async def test_whatever_happens_to_requests_all_load_is_given_back(seed):
 def waits_under(monkeypatch, arrivals_at, seconds, *, endings_at=lambda second: 10, running=100):
     """Gives each second's longest wait in a line, the refusals, and the time-outs."""
     clock = Mock(return_value=0)
-    monkeypatch.setattr(shedding, "time", Mock(monotonic=clock))
+    for module in (fading, shedding):
+        monkeypatch.setattr(module, "time", Mock(monotonic=clock))
     rule, line, waits, refused, timed_out = Shedding(), [], [], 0, 0
     for now in range(seconds):
         clock.return_value = now
@@ -180,4 +184,31 @@ def test_a_burst_behind_long_answers_is_not_judged_by_the_first_few_that_end(mon
 def test_a_lasting_overload_is_refused_at_the_door_and_leaves_no_backlog(monkeypatch):
     waits, refused, timed_out = waits_under(monkeypatch, lambda second: 30 if second < 300 else 7, 340)
     assert refused > 5000 and timed_out < 100
-    assert max(waits[150:300]) <= 7 and max(waits[330:]) == 0
+    assert statistics.median(waits[150:300]) <= 7 and max(waits[330:]) == 0
+    # The door opens for a moment now and then.
+    assert max(waits[150:300]) <= 14
+
+
+@pytest.mark.parametrize("retry_seconds", [1, 2])
+def test_clients_who_retry_are_all_let_in_again_once_the_line_can_hold_them(monkeypatch, retry_seconds):
+    """A burst begins an overload. After it, 260 clients each keep one request waiting: 26 s of work."""
+    clock = Mock(return_value=0)
+    for module in (fading, shedding):
+        monkeypatch.setattr(module, "time", Mock(monotonic=clock))
+    rule, line, due, refused_at = Shedding(), [], Counter({0: 200}), set()
+    rule.timed_out("key")
+    line += [0] * 60
+    for now in range(200):
+        clock.return_value = now
+        for _ in line[:10]:
+            rule.granted("key")
+            due[now] += 1
+        del line[:10]
+        for _ in range(due[now]):
+            longest_wait = now - line[0] if line else 0
+            if rule.refuses("key", ahead=len(line), running=100, longest_wait=longest_wait, queue_seconds=60):
+                due[now + retry_seconds] += 1
+                refused_at.add(now)
+            else:
+                line.append(now)
+    assert 50 < max(refused_at) <= 60 and len(line) == 260
