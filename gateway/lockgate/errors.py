@@ -126,6 +126,10 @@ class StaleConnection(EngineUnreachable):
     """The engine closed an idle connection just as it was reused."""
 
 
+class ReplicaLeft(StaleConnection):
+    """The replica went out of rotation before all of a batch was sent. That is no new evidence about it."""
+
+
 class EngineSilent(EngineInterrupted):
     """The engine has stopped answering."""
 

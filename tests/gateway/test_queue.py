@@ -18,7 +18,9 @@ def load(gateway):
 def test_a_batchs_finished_prompts_free_their_places_while_its_last_runs_on(gateway, new_engine):
     engine = new_engine()
     gateway.serve(backend(engine, maxRunningPerReplica=40), keys=KEYS)
-    engine.answer(*["Done"] * 39, "long " * 50, gate=(gate := Gate(after=10)))
+    # The batch comes in four lots.
+    engine.answer("Done", times=3)
+    engine.answer(*["Done"] * 9, "long " * 50, gate=(gate := Gate(after=10)))
     with ThreadPoolExecutor() as pool:
         batch = pool.submit(gateway.complete, ["Once"] * 40, max_tokens=100, headers=bearer("batch"))
         wait_until(lambda: gate.arrivals and load(gateway) == 1)

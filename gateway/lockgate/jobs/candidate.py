@@ -45,9 +45,9 @@ class Candidate:
         self._cohort = cohort
         self._echoes = echoes
         self._index = index
-        self._prompt_index = index // samples
+        self.prompt_index = index // samples
         self._sample = index % samples
-        self._prompt = prepared.prompts[self._prompt_index]
+        self._prompt = prepared.prompts[self.prompt_index]
         self._logprob_sum = 0.0
         self._reported_ids = 0
         self._unreported_scores: Logprobs | None = None
@@ -155,9 +155,9 @@ class Candidate:
         return len(self._prompt.ids) + len(self.reader.ids) <= self._cohort.window.max_prompt
 
     def _echo(self, delta: Delta) -> Echo:
-        if self._prompt_index not in self._echoes:
-            self._echoes[self._prompt_index] = self._new_echo(delta)
-        return replace(self._echoes[self._prompt_index], candidate=self._index)
+        if self.prompt_index not in self._echoes:
+            self._echoes[self.prompt_index] = self._new_echo(delta)
+        return replace(self._echoes[self.prompt_index], candidate=self._index)
 
     def _new_echo(self, delta: Delta) -> Echo:
         generation = self._generation
@@ -167,7 +167,7 @@ class Candidate:
             delta.prompt_scores.piece = model.piece
         return Echo(
             candidate=self._index,
-            text=echoed_text(generation, model, prompt_index=self._prompt_index, ids=ids),
+            text=echoed_text(generation, model, prompt_index=self.prompt_index, ids=ids),
             logprobs=delta.prompt_scores,
             ids=ids if generation.return_prompt_ids else (),
         )

@@ -13,7 +13,7 @@ from lockgate.engine import speculation
 from lockgate.engine.sampling import sampling_params
 from lockgate.engine.transport import EngineCall, EngineInfo
 from lockgate.engine.validator import Validator
-from lockgate.errors import EngineInterrupted, GenerationFailed, ReplicaFault
+from lockgate.errors import EngineInterrupted, GenerationFailed, ReplicaFault, ReplicaLeft
 from lockgate.events import Choice, Echo, Event, Outcome, Usage
 from lockgate.fleet.names import Target
 from lockgate.generation import Constraint, Generation
@@ -21,12 +21,14 @@ from lockgate.jobs.candidate import Candidate
 from lockgate.jobs.delivery import Delivery
 from lockgate.jobs.holding import Holding, with_scratch
 from lockgate.jobs.job import Failed, Finished, Request, Restart, Resume, Step
+from lockgate.jobs.lots import Lot, lots_of, run_lots
 from lockgate.jobs.pacing import stream_interval
 from lockgate.jobs.relay import Relay
 from lockgate.prompt.prepare import Prepared, prepare, size_of
 from lockgate.replicas.replica import Replica
 from lockgate.scheduling.demand import Demand, Needs
 from lockgate.scheduling.reservation import Reservation
+from lockgate.scheduling.ticket import Ticket
 from lockgate.tenants import mix_salt
 from lockgate.workers import take_turn
 
@@ -73,6 +75,9 @@ class GenerationJob:
         self._replica: Replica | None = None
         """The last one that gave it tokens."""
         self._was_abandoned = False
+        self._tenant = request.caller.tenant
+        self._lots: list[Lot] = []
+        """The unfinished candidates, as the last demand divided them."""
         self._needs = self._first_needs()
         self._journal = request.caller.journal
 
@@ -112,28 +117,29 @@ class GenerationJob:
         return sum(min(limit, OPEN_ENDED_TOKENS) for limit in limits) if is_open_ended else sum(limits)
 
     def demand(self) -> Demand:
+        """That of its first lot, which is usually all of it."""
         unfinished = self._unfinished()
-        if self._replica is None:
-            prompts = [prompt.ids for prompt in self._prepared.prompts]
-        else:
-            prompts = [candidate.context() for candidate in unfinished]
-        sampling = self._generation.sampling
-        max_tokens = max([candidate.tokens_left for candidate in unfinished])
-        return Demand.of(
-            prompts,
-            needs=self._needs,
-            candidates=len(unfinished),
-            cache_salt=self._cache_salt,
-            affinity=self._affinity,
-            max_tokens=max_tokens,
-            min_tokens=max_tokens if sampling.ignore_eos else min(sampling.min_tokens or 0, max_tokens),
-        )
+        is_batch = len(self._prepared.prompts) > 1
+        self._lots = lots_of(unfinished, self.target.cohort.replicas) if is_batch else [unfinished]
+        return self._demand_of(self._lots[0], self._needs)
 
     async def attempt(self, reservation: Reservation) -> Step:
-        step = await self._call_engine(reservation)
-        # Candidates whose grammar begins after their reasoning were paused there, and take a second call.
-        if isinstance(step, Finished) and self._unfinished():
-            step = await self._call_engine(reservation)
+        if len(self._lots) == 1:
+            return await self._run_lot(self._lots[0], reservation)
+        # All lots go to one rank, so that the attempt is evidence about one replica.
+        replica = reservation.replica
+        needs = replace(self._needs, weights=replica.contents.weights, rank=reservation.rank)
+        queue = self.target.backend.queue
+        step = await run_lots(
+            self._lots,
+            reservation,
+            reserve=lambda lot: queue.reserve(Ticket(self._tenant), self._demand_of(lot, needs)),
+            run=self._run_lot,
+        )
+        if isinstance(step, Restart | Resume) and not isinstance(step.fault, ReplicaLeft):
+            # The other lots may have given the client tokens, even after this one failed.
+            step = self._step_after(step.fault, gave_tokens=self._replica is replica)
+        self._was_abandoned = False
         return step
 
     async def conclude(self) -> Outcome:
@@ -161,10 +167,36 @@ class GenerationJob:
         # A prompt that its client abandoned before the first token has cost the engine all the same.
         return self._usage() if self._replica or self._was_abandoned else Usage(0)
 
-    async def _call_engine(self, reservation: Reservation) -> Step:
+    def _demand_of(self, lot: Lot, needs: Needs) -> Demand:
+        if len(lot) == 1:
+            prompts = [lot[0].context()]
+        else:
+            # Candidates with no output yet share their prompt.
+            prompts = list({id(context): context for context in map(Candidate.context, lot)}.values())
+        sampling = self._generation.sampling
+        max_tokens = max([candidate.tokens_left for candidate in lot])
+        return Demand.of(
+            prompts,
+            needs=needs,
+            candidates=len(lot),
+            cache_salt=self._cache_salt,
+            affinity=self._affinity,
+            max_tokens=max_tokens,
+            min_tokens=max_tokens if sampling.ignore_eos else min(sampling.min_tokens or 0, max_tokens),
+            is_lot=len(self._lots) > 1,
+        )
+
+    async def _run_lot(self, lot: Lot, reservation: Reservation) -> Step:
+        step = await self._call_engine(lot, reservation)
+        # Candidates whose grammar begins after their reasoning were paused there, and take a second call.
+        paused = [candidate for candidate in lot if not candidate.finish]
+        if isinstance(step, Finished) and paused:
+            step = await self._call_engine(paused, reservation)
+        return step
+
+    async def _call_engine(self, candidates: list[Candidate], reservation: Reservation) -> Step:
         replica = reservation.replica
         contents = replica.contents
-        candidates = self._unfinished()
         grammar = _grammar_of(candidates)
         call = self._make_call(candidates, replica)
         if contents.info.ranks > 1:

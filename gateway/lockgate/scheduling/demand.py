@@ -23,6 +23,8 @@ class Needs(Struct, frozen=True):
     """It is set once an engine has begun the answer."""
     options: frozenset[str] = frozenset()
     """Those of the request's options that an engine with speculative decoding may refuse."""
+    rank: Rank | None = None
+    """It is set for the later lots of a batch, which follow the first."""
 
     def among(self, servers: Sequence[Server]) -> list[Server]:
         return [
@@ -32,6 +34,7 @@ class Needs(Struct, frozen=True):
             and (self.adapter is None or self.adapter in each.adapters)
             and (self.weights is None or self.weights == each.contents.weights)
             and (not self.options or self.options.isdisjoint(each.contents.info.refuses))
+            and (self.rank is None or self.rank is each)
         ]
 
     def in_other_cohort(self, rank: Rank) -> bool:
@@ -52,6 +55,8 @@ class Demand(Struct, frozen=True):
     min_tokens: int = 0
     """The output that each candidate is certain to have."""
     affinity: Affinity = NO_AFFINITY
+    is_lot: bool = False
+    """Whether it is only a part of a batch."""
 
     @staticmethod
     def of(
@@ -63,6 +68,7 @@ class Demand(Struct, frozen=True):
         affinity: Affinity,
         max_tokens: int = 0,
         min_tokens: int = 0,
+        is_lot: bool = False,
     ) -> "Demand":
         return Demand(
             needs=needs,
@@ -72,6 +78,7 @@ class Demand(Struct, frozen=True):
             max_tokens=max_tokens,
             min_tokens=min_tokens,
             affinity=affinity,
+            is_lot=is_lot,
         )
 
     @property

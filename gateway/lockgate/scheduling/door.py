@@ -68,7 +68,7 @@ class Door:
     def follows(self, demand: Demand) -> bool:
         """Whether the request could be a turn of a conversation. Batches and embeddings are not."""
         is_long = demand.prompt_tokens >= MIN_CONVERSATION_TOKENS
-        return is_long and self.is_enabled and demand.candidates == 1 and demand.max_tokens > 0
+        return is_long and self.is_enabled and demand.candidates == 1 and demand.max_tokens > 0 and not demand.is_lot
 
     def greet(self, ticket: Ticket, demand: Demand, eligible: Sequence[Rank]) -> Standing:
         """Recognises the conversation of a request that has just arrived, and that `follows` is true of."""

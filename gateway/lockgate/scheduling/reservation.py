@@ -30,12 +30,13 @@ class Ledger:
 
 
 class Reservation:
-    """One attempt's share of a rank's load. It follows the work as that gets done, and is released exactly once."""
+    """One attempt's share of a rank's load. It follows the work as that gets done, until it is released."""
 
     __slots__ = (
         "_cache_tokens",
         "_candidates",
         "_demand",
+        "_is_released",
         "_ledger",
         "_made_tokens",
         "_output_tokens",
@@ -57,6 +58,7 @@ class Reservation:
         self._candidates = demand.candidates
         self._unstarted = demand.candidates
         self._prefill_tokens = demand.uncached_on(rank)
+        self._is_released = False
         self._made_tokens = 0
         self._output_tokens = ledger.output.tokens_for(demand)
         self._cache_tokens = demand.prompt_tokens + self._output_tokens
@@ -126,6 +128,9 @@ class Reservation:
         self._ledger.on_room()
 
     def release(self) -> None:
+        if self._is_released:
+            return
+        self._is_released = True
         ledger = self._ledger
         load = self.rank.load
         prefix_keys = self._demand.prefix_keys

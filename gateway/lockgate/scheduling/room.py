@@ -9,10 +9,12 @@ from lockgate.scheduling.demand import Demand
 STARTING_PER_RANK = 64
 # The rest of the cache is for answers that outgrow their price.
 USABLE_CACHE = 0.95
-# An engine works through a wide request by degrees, so one is let in once this part of the cache is free.
+# An engine works through a wide request by degrees, so one is let in once these parts of it are free.
 WIDE_REQUEST_CACHE = 0.5
-# A request that needs more than this part of a cache may have to wait until a rank has all but emptied.
+WIDE_REQUEST_SLOTS = 0.5
+# A request that needs more than these parts of a rank may have to wait until one has all but emptied.
 LARGE_REQUEST_CACHE = 0.25
+LARGE_REQUEST_SLOTS = 0.25
 # An engine's streams stand still for no more prefill than this, or than one prompt.
 MAX_RUN_TOKENS = 32_768
 # A prompt this short need not wait for the streams' rest to end.
@@ -53,6 +55,8 @@ def has_room(rank: Rank, demand: Demand, output_tokens: int) -> bool:
     info = rank.contents.info
     if not load.total.candidates or info.embeds:
         return True
+    if demand.candidates > 1 and _slots_for(demand, rank) > rank.capacity - load.total.candidates:
+        return False
     needed: float = demand.prompt_tokens + output_tokens
     free = USABLE_CACHE * info.cache_tokens - load.total.cache_tokens
     if needed <= free:
@@ -61,6 +65,11 @@ def has_room(rank: Rank, demand: Demand, output_tokens: int) -> bool:
     if demand.candidates > 1:
         needed = min(needed, WIDE_REQUEST_CACHE * info.cache_tokens)
     return needed <= free
+
+
+def _slots_for(demand: Demand, rank: Rank) -> int:
+    """The slots that must be free. A very wide request would otherwise wait until the rank is all but idle."""
+    return min(demand.candidates, int(WIDE_REQUEST_SLOTS * rank.capacity))
 
 
 def kept_for(ranks: list[Rank], demand: Demand, output_tokens: int) -> list[Rank]:
@@ -73,7 +82,8 @@ def kept_for(ranks: list[Rank], demand: Demand, output_tokens: int) -> list[Rank
     emptiest = min(ranks, key=lambda rank: rank.load.total.cache_tokens)
     info = emptiest.contents.info
     is_large = not info.embeds and demand.prompt_tokens + output_tokens > LARGE_REQUEST_CACHE * info.cache_tokens
-    return [emptiest] if is_large else ranks
+    is_wide = not info.embeds and demand.candidates > max(1, LARGE_REQUEST_SLOTS * emptiest.capacity)
+    return [emptiest] if is_large or is_wide else ranks
 
 
 def is_overcommitted(rank: Rank) -> bool:

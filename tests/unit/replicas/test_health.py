@@ -134,7 +134,7 @@ async def test_no_probe_puts_off_finding_a_scheduler_frozen(clock):
     transport = Mock(close=AsyncMock(), status=AsyncMock(return_value=replace(IDLE, running=1)))
     transport.generate = AsyncMock(side_effect=EngineSilent("code", "message"))
     replica = Replica("r", transport)
-    replica.mark_ready(Mock(info=Mock(embeds=False, cache_tokens=1000, ranks=1)))
+    replica.mark_ready(Mock(info=Mock(embeds=False, cache_tokens=1000, ranks=1, chunk_tokens=None)))
     replica.ranks[0].load.add_own(candidates=1, prefill_tokens=0, cache_tokens=0)
     replica.needs_poll = NO_WAIT
 
