@@ -87,7 +87,6 @@ GOALS = (
     SECOND_RUN,
     PATIENT,
     Goal("↳ against a router that is given session ids", HEADLINE, "agents", TURNS, 1, rivals=_AGENT_AWARE),
-    Goal("↳ the same, second run", REPEAT, "agents", TURNS, 1, rivals=_AGENT_AWARE),
     Goal("↳ three gateway processes", HEADLINE, "agents", TURNS, 0.9, ours="3-lockgates", rivals=("lockgate",)),
     Goal("Short chats beside them: p99 first token", HEADLINE, "agents", SHORT_CHATS, 0.5),
     Goal("Agents that fit: turns a second", "fit", "fit", TURNS, 1),

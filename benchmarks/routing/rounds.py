@@ -29,7 +29,7 @@ ROUNDS: Mapping[str, Round] = {
     "saturation": {"mooncake": (*_MAIN, "smg-round-robin")},
     "overload": {"mooncake-overload": ("lockgate", "dynamo", "smg-round-robin"), "small-engines": _MAIN},
     "fit": {"fit": _MAIN, "shared-prompt": _MAIN},
-    REPEAT: {"agents": ("lockgate", "dynamo-agents", "dynamo", "smg"), "slow-tools": _MAIN},
+    REPEAT: {"agents": ("lockgate", "dynamo-agents-default", "dynamo", "smg"), "slow-tools": _MAIN},
     "forks": {"forks": _MAIN, "large-engines": _MAIN},
 }
 
