@@ -49,6 +49,7 @@ class RoomKeeper:
         self._children = children
         self._search: _Search | None = None
         self._free_since: dict[str, float] = {}
+        self._next_relief_at = 0.0
 
     def obstacle(self, revision: str) -> Obstacle | None:
         """Returns what the last search for that revision's room ran into."""
@@ -79,8 +80,10 @@ class RoomKeeper:
         if not workload.lacks_room(plan.sizes[workload.revision.id]):
             await seats.give_up(self._context, seen.placeholders)
             return
-        if free_seconds < 0:
+        if free_seconds < 0 or seen.now < self._next_relief_at:
             return
+        # Another pod may have taken the quota for good, so the tries grow rarer.
+        self._next_relief_at = seen.now + min(free_seconds / 4, SEARCH_SECONDS)
         handover = await self._handover(workload)
         waiting = handover.waiting.members if handover.waiting else []
         seated = [pod for pod in [*seen.placeholders, *waiting] if successors.node_of(pod)]
