@@ -23,6 +23,7 @@ from typing import Any, ClassVar, TypeVar, TypeVarTuple
 
 from lockgate.errors import GatewayError
 from lockgate.memory.process import resident_bytes, return_free_memory, tune_allocator, yield_to_the_gateway
+from lockgate.memory.texts import TextInPieces
 from lockgate.workers import Threads, stop_if_abandoned
 
 Result = TypeVar("Result")
@@ -36,6 +37,8 @@ _SHORT_REST_SECONDS = 0.5
 _LARGE_BYTES = 72 * 2**20
 _POLL_SECONDS = 0.01
 _TRIM_AFTER_SECONDS = 0.05
+# Reading a longer text from a pickle could take over 10 ms, so it travels in pieces.
+_HUGE_TEXT_CHARACTERS = 2**22
 
 
 class Overrun(Exception):
@@ -112,7 +115,7 @@ class WorkerProcess:
             # A limit on its allocations would be more exact, but Rust libraries can hang when one fails.
             if resident_bytes(child.pid) > most_resident:
                 raise Overrun
-        return pickle.load(child.stdout)
+        return _Unpickler(child.stdout).load()
 
     def _running_child(self) -> "subprocess.Popen[bytes]":
         if self._child and self._child.poll() is None:
@@ -162,7 +165,7 @@ def _answer_one() -> float:
     pickled = io.BytesIO()
     # The timer counts processor time, so that a crowded machine fails nothing. Its signal ends the process.
     signal.setitimer(signal.ITIMER_PROF, max_seconds if max_seconds < math.inf else 0)
-    _Pickler(pickled, pickle.HIGHEST_PROTOCOL).dump(_result_and_error(work, arguments))
+    _Pickler(pickled).dump(_result_and_error(work, arguments))
     signal.setitimer(signal.ITIMER_PROF, 0)
     # The objects are freed before the parent builds its own copy of them.
     del arguments
@@ -183,10 +186,28 @@ def _result_and_error(work: Callable[..., object], arguments: tuple[object, ...]
 class _Pickler(pickle.Pickler):
     """Pickles the gateway's errors too, whose constructors do not take their own `args`."""
 
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self._huge_texts: dict[str, TextInPieces] = {}
+
+    def persistent_id(self, value: object) -> TextInPieces | None:
+        if type(value) is not str or len(value) < _HUGE_TEXT_CHARACTERS:
+            return None
+        if value not in self._huge_texts:
+            self._huge_texts[value] = TextInPieces(value)
+        return self._huge_texts[value]
+
     def reducer_override(self, value: object) -> Any:
         if isinstance(value, GatewayError):
             return _blank_error, (type(value), value.args), vars(value)
         return NotImplemented
+
+
+class _Unpickler(pickle.Unpickler):
+    """Reads what `_Pickler` wrote."""
+
+    def persistent_load(self, text: TextInPieces) -> str:
+        return text.whole()
 
 
 def _blank_error(kind: type[GatewayError], arguments: tuple[object, ...]) -> GatewayError:

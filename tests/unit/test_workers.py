@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import os
+import sys
 import threading
 import time
 
@@ -63,6 +64,16 @@ async def test_a_worker_process_gives_results_and_errors_whole(worker):
     assert (type(error), error.tokens, error.param) == (PromptTooLong, 9, "prompt")
     with pytest.raises(RuntimeError, match="ZeroDivisionError"):
         await worker.run(divmod, 1, 0, max_bytes=64 * MIB)
+
+
+@pytest.mark.parametrize("widest", ["a", "é", "猫", "😀"])
+def test_a_huge_text_comes_back_as_the_same_text_and_only_once(worker, widest):
+    text = "a" * 2**22 + widest + "b" * 300_000
+    one, again = worker.call(tuple, [text, text], max_bytes=2**28)
+    assert one == text and one is again
+    assert sys.getsizeof(one) == sys.getsizeof(text[:-1] + "b")
+    del again
+    assert sys.getrefcount(one) == 2
 
 
 async def test_a_call_is_held_to_its_memory_and_time_and_the_next_one_works(worker):

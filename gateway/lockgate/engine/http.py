@@ -21,6 +21,8 @@ from lockgate.workers import take_turn
 CONTROL_SECONDS = 5.0
 # Other streams get their turn each time that this many vectors have been decoded.
 _VECTORS_AT_A_TIME = 32
+# Dozens of requests can be given room at one moment, so prompts longer than this are written in turns.
+_LONG_PROMPT_IDS = 2**15
 # Writing this many ids takes about 5 ms.
 _IDS_AT_A_TIME = 2**19
 
@@ -108,6 +110,8 @@ class HttpTransport:
         stream = HttpStream(self, call, inbox)
         is_wide = call.logprobs is not None or call.routed_experts_from is not None or len(call.requests) > 1
         large_frame = asyncio.Lock() if is_wide else None
+        if len(call.requests[0].ids) > _LONG_PROMPT_IDS:
+            await take_turn()
         try:
             for index, batch in enumerate(batches):
                 place = index if one_by_one else None

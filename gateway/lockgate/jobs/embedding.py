@@ -24,6 +24,8 @@ from lockgate.workers import by_size
 _CHARACTERS_PER_VECTOR = 2000
 # One engine call asks for at most so many numbers. They come as 10 MB of JSON, which takes 10 ms to split.
 _NUMBERS_IN_A_CALL = 2**19
+# It also sends at most so many ids, which take about as long to write.
+_IDS_IN_A_CALL = 2**19
 # A number in the engine's answer is in memory twice as text and once as an object. Then it is kept in an array.
 _ARRIVING_NUMBER_BYTES = 80
 _KEPT_NUMBER_BYTES = 8
@@ -92,7 +94,9 @@ class EmbeddingJob:
         return Usage(self.prompt_tokens if self._is_charged else 0)
 
     async def _embed(self, replica: Replica) -> list[Sequence[float]]:
-        inputs_in_a_call = max(1, _NUMBERS_IN_A_CALL // (replica.contents.vector_width or 1))
+        most_vectors = _NUMBERS_IN_A_CALL // (replica.contents.vector_width or 1)
+        most_inputs = _IDS_IN_A_CALL * len(self._prompts) // max(1, self.prompt_tokens)
+        inputs_in_a_call = max(1, min(most_vectors, most_inputs))
         vectors: list[Sequence[float]] = []
         for start in range(0, len(self._prompts), inputs_in_a_call):
             vectors += await self._call_engine(replica, self._prompts[start : start + inputs_in_a_call])

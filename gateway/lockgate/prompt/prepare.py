@@ -151,7 +151,9 @@ def texts_of(detokenization: Detokenization, model: Model) -> list[Iterable[str]
     texts: list[Iterable[str]] = []
     is_long = sum(map(len, detokenization.sequences)) > LONG_IDS
     for ids in detokenization.sequences:
-        check_ids(ids, model.vocab_size, "tokens")
+        # Checking millions of ids in one call would keep Python's lock throughout.
+        for start in range(0, len(ids), LONG_IDS):
+            check_ids(ids[start : start + LONG_IDS], model.vocab_size, "tokens")
         if not detokenization.keep_special_tokens:
             ids = [token for token in ids if model.text_piece(token)]
         texts.append(SpelledText(ids, model.vocabulary) if is_long else model.decode(ids))

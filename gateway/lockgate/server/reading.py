@@ -5,6 +5,7 @@ So a document is measured first. A light one is parsed at once, a middling one i
 process, which sends back only what the request keeps.
 """
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, TypeVar, TypeVarTuple
 
@@ -42,6 +43,7 @@ _BYTES_FOR_THE_WORKER = 64 * 2**20
 _SECOND_TRY_SHARE = 0.7
 
 _worker = WorkerProcess("bodies")
+_worker_is_free = asyncio.Lock()
 
 
 class Parsed(Struct, Generic[Result], frozen=True):
@@ -101,10 +103,11 @@ async def _parse_heavy(
     )
     for reserved, share in tries:
         await memory.reserve(reserved)
-        # The heaviest documents need more than one request may reserve. They get it if it is free.
-        allowed = min(reserved + budget.spare(share), most)
         try:
-            return await parse(allowed)
+            async with _worker_is_free:
+                # The heaviest documents need more than one request may reserve. They get it if it is free now.
+                allowed = min(reserved + budget.spare(share), most)
+                return await parse(allowed)
         except Overrun:
             if allowed == most:
                 raise budget.too_large() from None
