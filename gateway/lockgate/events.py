@@ -134,7 +134,7 @@ class Vectors(Struct, frozen=True):
 class Tokenized(Struct, frozen=True):
     """Each prompt's ids, and the context window of the model that would read them."""
 
-    prompts: Sequence[list[int]]
+    prompts: Sequence[Sequence[int]]
     window: int
 
 

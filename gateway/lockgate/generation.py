@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 from msgspec import Struct, json
 
+MAX_MESSAGES = 10_000
+
 Role = Literal["system", "developer", "user", "assistant", "tool"]
 GrammarKind = Literal["json_schema", "regex", "ebnf", "structural_tag"]
 

@@ -30,13 +30,13 @@ from lockgate.jobs.embedding import EmbeddingJob
 from lockgate.jobs.generating import GenerationJob
 from lockgate.jobs.holding import with_scratch
 from lockgate.jobs.job import Failed, Finished, Job, Request, Restart, Resume, Step
-from lockgate.memory.sizes import ID_BYTES, SHARED_ID_BYTES, SHARED_IDS_FROM
 from lockgate.prompt.model import Model
 from lockgate.prompt.prepare import prompt_ids, size_of, texts_of
 from lockgate.replicas.replica import Replica
 from lockgate.scheduling.reservation import Reservation
 from lockgate.scheduling.ticket import Ticket
 from lockgate.tenants import Caller
+from lockgate.token_ids import PACKED_ID_BYTES
 from lockgate.tracing import attempt_span
 from lockgate.workers import by_size
 
@@ -73,8 +73,7 @@ class Pipeline:
         """The ids that an engine would be sent for each of the generation's prompts, however many they are."""
         cohort = (await self._look_up(generation.model, "tokenize", caller)).cohort
         prompts = await with_scratch(caller.memory, size_of(generation), prompt_ids, generation, cohort.model)
-        tokens = sum(map(len, prompts))
-        caller.memory.grow(tokens * (SHARED_ID_BYTES if tokens > SHARED_IDS_FROM else ID_BYTES))
+        caller.memory.grow(sum(map(len, prompts)) * PACKED_ID_BYTES)
         return Tokenized(prompts, cohort.window.total)
 
     async def detokenize(self, detokenization: Detokenization, caller: Caller) -> Sequence[Iterable[str]]:

@@ -134,7 +134,7 @@ def test_the_ids_are_those_of_sglangs_own_route(name, sglangs_ids):
     different = []
     for (label, request), theirs in zip(REQUESTS.items(), sglangs_ids[name], strict=True):
         if model.chat.traits.family or label not in ("tools", *WITH_CALLS):
-            ours = encode(request, model).prompts[0]
+            ours = list(encode(request, model).prompts[0])
             if ours != theirs:
                 different.append(label)
     assert different == DIFFERENCES.get(name, [])

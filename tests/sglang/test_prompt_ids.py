@@ -147,7 +147,7 @@ def answers(engine_python):
 
 @pytest.mark.parametrize("hub_id", REQUESTS)
 def test_prompt_ids_equal_those_of_transformers(hub_id, answers):
-    assert [encode(request, hub_model(hub_id)).prompts[0] for request in REQUESTS[hub_id]] == answers[hub_id]
+    assert [list(encode(request, hub_model(hub_id)).prompts[0]) for request in REQUESTS[hub_id]] == answers[hub_id]
 
 
 def test_other_families_templates_render_as_in_transformers(answers):

@@ -39,14 +39,14 @@ def feed(reader, ids, events, size=lambda: 1):
     at = 0
     while at < len(ids) and not (reader.ended or reader.paused):
         step = size()
-        reader.feed(ids[at : at + step], events)
+        reader.feed(list(ids[at : at + step]), events)
         at += step
 
 
 def read(model, generation, output, finish="stop", size=lambda: 1):
     """The turn and its reader. The model writes its end token after `output` only if `finish` is "stop"."""
     reader, events = new_reader(model, generation), []
-    ids = model.encode(output, add_start=False) + ([min(model.end_ids)] if finish == "stop" else [])
+    ids = list(model.encode(output, add_start=False)) + ([min(model.end_ids)] if finish == "stop" else [])
     feed(reader, ids, events, size)
     finish = reader.close("length" if finish == "length" and not reader.ended else "stop", events)
     if reader.needs_check:

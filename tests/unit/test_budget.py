@@ -10,7 +10,7 @@ from lockgate import awake
 from lockgate.errors import TooLarge, Unavailable
 from lockgate.memory.budget import MIB, Account, Budget
 from lockgate.memory.process import LEAST_DEFAULT_BYTES, memory_limit
-from lockgate.memory.sizes import deep_size, share_ids
+from lockgate.memory.sizes import deep_size
 from lockgate.replicas.model_store import ModelStore, Source
 from lockgate.server import reading
 from lockgate.worker_process import Overrun
@@ -236,9 +236,3 @@ def test_an_objects_size_counts_all_that_it_holds_once():
     text = "a" * MIB
     assert MIB < deep_size({"one": [text], "again": (text,)}) < MIB + 2000
     assert deep_size([{"a": number} for number in range(1000)]) > 1000 * sys.getsizeof({"a": 1})
-
-
-def test_shared_ids_are_the_same_numbers_in_the_same_objects():
-    one, other = (share_ids(list(range(70_000, 140_000))) for _ in range(2))
-    assert one == list(range(70_000, 140_000))
-    assert one[-1] is other[-1]

@@ -5,7 +5,7 @@ time, as fast as the client reads. Short answers stay plain bytes and pay nothin
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Generic, TypeVar
 
@@ -82,8 +82,8 @@ def json_array(make: Callable[[Item], object], items: Iterable[Item], *, count: 
     return LongArray(make, items, weight)
 
 
-def json_ids(ids: list[int]) -> object:
-    return ids if len(ids) <= PIECE_BYTES else LongArray(int, ids, weight=1)
+def json_ids(ids: Sequence[int]) -> object:
+    return list(ids) if len(ids) <= PIECE_BYTES else LongArray(int, ids, weight=1)
 
 
 def json_text(text: str) -> object:

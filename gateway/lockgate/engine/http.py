@@ -15,6 +15,7 @@ from lockgate.engine.streamed import StreamedResponse, WideResponse
 from lockgate.engine.transport import EngineCall, EngineInfo, EngineRequest, EngineStatus, Frame, RawFrame, new_rid
 from lockgate.errors import ReplicaFault, StaleConnection
 from lockgate.table import Limits
+from lockgate.token_ids import ids_as_json
 from lockgate.workers import take_turn
 
 # The engine has this long to answer anything but a generation or an embedding.
@@ -26,7 +27,7 @@ _LONG_PROMPT_IDS = 2**15
 # Writing this many ids takes about 5 ms.
 _IDS_AT_A_TIME = 2**19
 
-_encode = msgspec.json.Encoder().encode
+_encode = msgspec.json.Encoder(enc_hook=ids_as_json).encode
 _split_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _decode_frame = msgspec.json.Decoder(RawFrame).decode
 

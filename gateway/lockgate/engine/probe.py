@@ -7,7 +7,9 @@ from lockgate.engine.validator import Validator
 from lockgate.table import Limits
 
 
-async def probe(transport: Transport, info: EngineInfo, ids: list[int], vocab_size: int, limits: Limits) -> int | None:
+async def probe(
+    transport: Transport, info: EngineInfo, ids: Sequence[int], vocab_size: int, limits: Limits
+) -> int | None:
     """Asks for one token or one vector, and raises `GatewayError` unless the validator passes the answer.
 
     Gives the width of an embedder's vectors, and None for an engine that generates.

@@ -76,7 +76,7 @@ class EngineRequest(Struct):
     """What the engine is asked for one candidate."""
 
     rid: str
-    ids: list[int]
+    ids: Sequence[int]
     params: dict[str, Any]
     """SGLang's `sampling_params`."""
 

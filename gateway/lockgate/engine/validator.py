@@ -223,7 +223,7 @@ class Validator:
             else:
                 delta.scores += scores
             if call.score_prompt_from is not None and not candidate.started:
-                delta.prompt_scores = read(candidate.request.ids[call.score_prompt_from :], prompt=True)
+                delta.prompt_scores = read(list(candidate.request.ids[call.score_prompt_from :]), prompt=True)
         except ValueError:
             raise _bad_frame(7, "has log probabilities that disagree with the ids") from None
 

@@ -14,6 +14,7 @@ from lockgate.generation import Chat
 from lockgate.jobs.extras import checked_report, echoed_text, end_token_text, wants_echo
 from lockgate.logprobs import Logprobs
 from lockgate.prompt.prepare import Prepared
+from lockgate.token_ids import TokenIds, packed
 
 BANNED_BIAS = -100
 
@@ -60,9 +61,9 @@ class Candidate:
     def tokens_left(self) -> int:
         return self._prompt.max_tokens - len(self.reader.ids)
 
-    def context(self) -> list[int]:
+    def context(self) -> TokenIds:
         """The prompt and the output so far."""
-        return self._prompt.ids + self.reader.ids if self.reader.ids else self._prompt.ids
+        return self._prompt.ids + packed(self.reader.ids) if self.reader.ids else self._prompt.ids
 
     def request(self, shared_params: Mapping[str, Any], stream_interval: int) -> EngineRequest:
         """What to ask an engine for the rest of the answer."""

@@ -13,11 +13,11 @@ from lockgate.fleet.names import Target
 from lockgate.generation import Embedding
 from lockgate.jobs.holding import with_scratch
 from lockgate.jobs.job import Finished, Request, Restart, Step
-from lockgate.memory.sizes import ID_BYTES, SHARED_ID_BYTES
 from lockgate.prompt.prepare import prepare_embedding
 from lockgate.replicas.replica import Replica
 from lockgate.scheduling.demand import Demand, Needs
 from lockgate.scheduling.reservation import Reservation
+from lockgate.token_ids import PACKED_ID_BYTES, TokenIds
 from lockgate.workers import by_size
 
 # Checking one vector costs as much as this many characters of plain text.
@@ -36,7 +36,7 @@ class EmbeddingJob:
 
     delivered = False
 
-    def __init__(self, request: Request[Embedding], target: Target, prompts: Sequence[list[int]]) -> None:
+    def __init__(self, request: Request[Embedding], target: Target, prompts: Sequence[TokenIds]) -> None:
         self.target = target
         self.prompt_tokens = sum(map(len, prompts))
         self.kind: Hashable = (target.adapter, request.input.dimensions is None)
@@ -55,7 +55,7 @@ class EmbeddingJob:
         job = cls(request, target, prompts)
         numbers = len(prompts) * (cohort.replicas[0].contents.vector_width or 0)
         await memory.reserve(
-            job.prompt_tokens * (SHARED_ID_BYTES if len(prompts) > 1 else ID_BYTES)
+            job.prompt_tokens * PACKED_ID_BYTES
             + numbers * _KEPT_NUMBER_BYTES
             + min(numbers, _NUMBERS_IN_A_CALL) * _ARRIVING_NUMBER_BYTES
         )
@@ -102,7 +102,7 @@ class EmbeddingJob:
             vectors += await self._call_engine(replica, self._prompts[start : start + inputs_in_a_call])
         return vectors
 
-    async def _call_engine(self, replica: Replica, prompts: Sequence[list[int]]) -> list[Sequence[float]]:
+    async def _call_engine(self, replica: Replica, prompts: Sequence[TokenIds]) -> list[Sequence[float]]:
         target = self.target
         call = EngineCall([EngineRequest(new_rid(), ids, {}) for ids in prompts], adapter=target.adapter)
         own_width = replica.contents.vector_width

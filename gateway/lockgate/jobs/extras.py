@@ -1,5 +1,7 @@
 """What a candidate gives besides its output, if a request asks: its prompt, its stop and the engine's report."""
 
+from collections.abc import Sequence
+
 from lockgate.engine.reports import read_report
 from lockgate.engine.transport import Meta
 from lockgate.errors import BadRequest
@@ -14,7 +16,7 @@ def wants_echo(generation: Generation) -> bool:
     return is_echoed or generation.return_prompt_ids or generation.score_prompt_from is not None
 
 
-def echoed_text(generation: Generation, model: Model, *, prompt_index: int, ids: list[int]) -> str:
+def echoed_text(generation: Generation, model: Model, *, prompt_index: int, ids: Sequence[int]) -> str:
     if not isinstance(generation.input, Completion) or not generation.input.echo:
         return ""
     given = generation.input.prompts[prompt_index]

@@ -1,14 +1,14 @@
 """What a job holds in memory, which it takes from its request's account."""
 
-import gc
 from collections.abc import Callable
 from typing import TypeVar, TypeVarTuple
 
 from lockgate.logprobs import ENTRY_BYTES
 from lockgate.memory.budget import Account
-from lockgate.memory.sizes import ID_BYTES, SHARED_ID_BYTES, SHARED_IDS_FROM
+from lockgate.memory.sizes import ID_BYTES
 from lockgate.prompt.prepare import Prepared
-from lockgate.workers import HUGE_CHARACTERS, INLINE_CHARACTERS, by_size, off_loop, take_turn
+from lockgate.token_ids import PACKED_ID_BYTES
+from lockgate.workers import HUGE_CHARACTERS, INLINE_CHARACTERS, by_size, off_loop
 
 Result = TypeVar("Result")
 Arguments = TypeVarTuple("Arguments")
@@ -18,8 +18,6 @@ _SCRATCH_BYTES_PER_CHARACTER = 16
 # The tokenizer takes this much more for each character of the slice that it works on.
 _TOKENIZER_BYTES_PER_CHARACTER = 40
 _TOKENIZER_CHARACTERS = 2**20
-
-_COLLECT_AFTER_CHARACTERS = 2**18
 
 _CANDIDATE_BYTES = 2048
 # The request to the engine is in memory twice until it is sent.
@@ -48,13 +46,7 @@ async def with_scratch(
         return work(*arguments)
     tokenizer_bytes = min(characters, _TOKENIZER_CHARACTERS) * _TOKENIZER_BYTES_PER_CHARACTER
     async with memory.scratch(characters * _SCRATCH_BYTES_PER_CHARACTER + tokenizer_bytes):
-        result = await by_size(characters, work, *arguments)
-    if characters > _COLLECT_AFTER_CHARACTERS:
-        # The collector walks each new list of ids once. Done now, that is not done for hundreds of them in one go.
-        await take_turn()
-        gc.collect(1)
-        await take_turn()
-    return result
+        return await by_size(characters, work, *arguments)
 
 
 class Holding:
@@ -77,8 +69,7 @@ class Holding:
         self.frame_bytes = _FRAME_BYTES
         tokens_in_advance = _TOKENS_IN_ADVANCE
 
-        are_ids_shared = len(prompts) > 1 or prompt_tokens > SHARED_IDS_FROM
-        size = prompt_tokens * (SHARED_ID_BYTES if are_ids_shared else ID_BYTES)
+        size = prompt_tokens * PACKED_ID_BYTES
         size += len(prompts) * samples * _CANDIDATE_BYTES + _COPIES_OF_THE_CALL * prepared.expanded_size
         if generation.logprobs is not None:
             width = 1 + generation.logprobs + len(generation.scored_ids)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lockgate.errors import BadRequest
-from lockgate.generation import Chat, Tool
+from lockgate.generation import MAX_MESSAGES, Chat, Tool
 from lockgate.output.family import Family
 from lockgate.output.rules import Start
 from lockgate.output.values import to_json
@@ -16,8 +16,6 @@ from lockgate.prompt.reasoning import effort_variables, start_after
 from lockgate.prompt.template import Template, TemplateRefused
 from lockgate.prompt.tools import describe
 from lockgate.prompt.traits import Traits
-
-MAX_MESSAGES = 10_000
 
 _RESERVED_VARIABLES = frozenset({"messages", "tools", "add_generation_prompt", "raise_exception", "strftime_now"})
 # This marks where to cut the prompt, and no client can write it.

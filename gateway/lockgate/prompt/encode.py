@@ -4,7 +4,6 @@ from msgspec import Struct
 
 from lockgate.errors import BadRequest
 from lockgate.generation import Chat, Completion, Generation
-from lockgate.memory.sizes import share_ids
 from lockgate.output.families.common import INFILL_TOKENS
 from lockgate.output.rules import ReadingRules
 from lockgate.prompt.chat import render
@@ -13,13 +12,14 @@ from lockgate.prompt.model import MAX_TOKENS, Model
 from lockgate.prompt.reading import chat_rules, plain_rules, turns_reasoning_off
 from lockgate.prompt.reasoning import skip_reasoning
 from lockgate.prompt.tools import ToolUse, decide_tool_use
+from lockgate.token_ids import TokenIds, packed
 from lockgate.workers import is_huge_work, stop_if_abandoned
 
 
 class Encoded(Struct, frozen=True):
     """The ids of each prompt, and how to read what follows them."""
 
-    prompts: list[list[int]]
+    prompts: list[TokenIds]
     rules: ReadingRules
 
 
@@ -37,13 +37,11 @@ def encode(generation: Generation, model: Model, limit: int = MAX_TOKENS) -> Enc
             return Encoded(_encode_prompts(completion, model, limit), rules)
 
 
-def _encode_prompts(completion: Completion, model: Model, limit: int) -> list[list[int]]:
-    if len(completion.prompts) == 1:
-        return [_completion_ids(completion.prompts[0], completion, model, limit)]
+def _encode_prompts(completion: Completion, model: Model, limit: int) -> list[TokenIds]:
     prompts = []
     for prompt in completion.prompts:
         stop_if_abandoned()
-        prompts.append(share_ids(_completion_ids(prompt, completion, model, limit)))
+        prompts.append(_completion_ids(prompt, completion, model, limit))
     return prompts
 
 
@@ -69,16 +67,16 @@ def _encode_chat(chat: Chat, generation: Generation, model: Model, limit: int) -
     return Encoded([model.encode(text, add_start=False, limit=limit, param="messages")], rules)
 
 
-def _completion_ids(prompt: str | list[int], completion: Completion, model: Model, limit: int) -> list[int]:
+def _completion_ids(prompt: str | list[int], completion: Completion, model: Model, limit: int) -> TokenIds:
     add_start = completion.add_start
     if not completion.suffix:
-        return model.encode(prompt, add_start=add_start, limit=limit) if isinstance(prompt, str) else prompt
+        return model.encode(prompt, add_start=add_start, limit=limit) if isinstance(prompt, str) else packed(prompt)
     before, between, after = _infill_tokens(model)
     model.guard.admit(completion.suffix, "suffix")
     tail = between + model.guard.text(completion.suffix) + after
     if isinstance(prompt, str):
         return model.encode(before + prompt + tail, add_start=add_start, limit=limit)
-    return [*model.encode(before, add_start=add_start), *prompt, *model.encode(tail, add_start=False, limit=limit)]
+    return model.encode(before, add_start=add_start) + packed(prompt) + model.encode(tail, add_start=False, limit=limit)
 
 
 def _infill_tokens(model: Model) -> tuple[str, str, str]:

@@ -11,8 +11,8 @@ from itertools import islice
 from tokenizers import CompiledTokenizer
 
 from lockgate.errors import PromptTooLong
-from lockgate.memory.sizes import share_ids
 from lockgate.output.vocabulary import Vocabulary
+from lockgate.token_ids import TokenIds, ids_of, packed
 from lockgate.workers import stop_if_abandoned
 
 LONG_CHARACTERS = 2**20
@@ -26,14 +26,14 @@ _IDS_IN_A_PART = 2048
 _BEFORE_A_WORD = re.compile(r"(?<=\S)(?= \S)")
 
 
-def encode_long(tokenizer: CompiledTokenizer, text: str, *, add_start: bool, limit: int, param: str) -> list[int]:
+def encode_long(tokenizer: CompiledTokenizer, text: str, *, add_start: bool, limit: int, param: str) -> TokenIds:
     """The ids that the whole text would get. It is refused as soon as they are more than `limit`."""
-    ids, last_ids = _special_ids(tokenizer) if add_start else ([], [])
+    ids, last_ids = _special_ids(tokenizer) if add_start else (packed([]), packed([]))
     start = 0
     while start < len(text):
         stop_if_abandoned()
         end = _cut_near(tokenizer, text, start + _SLICE)
-        ids += share_ids(_encode_within(tokenizer, text, start, end))
+        ids += _encode_within(tokenizer, text, start, end)
         if len(ids) + len(last_ids) > limit:
             tokens = (len(ids) + len(last_ids)) * len(text) // end
             raise PromptTooLong(tokens, limit, param, estimated=end < len(text))
@@ -42,10 +42,10 @@ def encode_long(tokenizer: CompiledTokenizer, text: str, *, add_start: bool, lim
     return ids
 
 
-def _special_ids(tokenizer: CompiledTokenizer) -> tuple[list[int], list[int]]:
+def _special_ids(tokenizer: CompiledTokenizer) -> tuple[TokenIds, TokenIds]:
     """What the tokenizer puts before a text and after it."""
     plain = _plain_ids(tokenizer, "a")
-    whole = tokenizer.encode("a", add_special_tokens=True).ids
+    whole = ids_of(tokenizer.encode("a", add_special_tokens=True))
     place = whole.index(plain[0])
     return whole[:place], whole[place + len(plain) :]
 
@@ -62,7 +62,7 @@ def _cut_near(tokenizer: CompiledTokenizer, text: str, place: int) -> int:
     return place
 
 
-def _encode_within(tokenizer: CompiledTokenizer, text: str, start: int, end: int) -> list[int]:
+def _encode_within(tokenizer: CompiledTokenizer, text: str, start: int, end: int) -> TokenIds:
     """A slice is encoded after what comes before it, because some tokenizers put a space before every text."""
     context = text[max(0, start - _CONTEXT) : start]
     before = _plain_ids(tokenizer, context)
@@ -70,8 +70,8 @@ def _encode_within(tokenizer: CompiledTokenizer, text: str, start: int, end: int
     return ids[len(before) :] if ids[: len(before)] == before else _plain_ids(tokenizer, text[start:end])
 
 
-def _plain_ids(tokenizer: CompiledTokenizer, text: str) -> list[int]:
-    return tokenizer.encode(text, add_special_tokens=False).ids
+def _plain_ids(tokenizer: CompiledTokenizer, text: str) -> TokenIds:
+    return ids_of(tokenizer.encode(text, add_special_tokens=False))
 
 
 class SpelledText:

@@ -19,6 +19,7 @@ from lockgate.prompt.signatures import Signatures
 from lockgate.prompt.template import InvalidTemplate, Template
 from lockgate.prompt.traits import Traits, examine, load_template
 from lockgate.table import ToolFormat
+from lockgate.token_ids import TokenIds, ids_of
 
 MODEL_FILES = (
     "tokenizer.json",
@@ -104,14 +105,14 @@ class Model:
         start = self._tokenizer.token_to_id(token) if token else None
         return None if start in self._tokenizer.encode("a").ids else start
 
-    def encode(self, text: str, *, add_start: bool = True, limit: int = MAX_TOKENS, param: str = "prompt") -> list[int]:
+    def encode(self, text: str, *, add_start: bool = True, limit: int = MAX_TOKENS, param: str = "prompt") -> TokenIds:
         """The text's ids, control tokens included. A text of more than `limit` tokens is refused."""
         ids = self._encode(text, add_start=add_start, limit=limit, param=param)
         if add_start and self._missing_start is not None:
             ids.insert(0, self._missing_start)
         return ids
 
-    def _encode(self, text: str, *, add_start: bool, limit: int, param: str) -> list[int]:
+    def _encode(self, text: str, *, add_start: bool, limit: int, param: str) -> TokenIds:
         try:
             if len(text) > LONG_CHARACTERS:
                 return encode_long(self._tokenizer, text, add_start=add_start, limit=limit, param=param)
@@ -120,7 +121,7 @@ class Model:
             raise BadRequest("invalid_value", "The text has half of a surrogate pair.", param=param) from error
         if len(encoding) > limit:
             raise PromptTooLong(len(encoding), limit, param)
-        return encoding.ids
+        return ids_of(encoding)
 
     def has_token(self, token: str) -> bool:
         return self._tokenizer.token_to_id(token) is not None

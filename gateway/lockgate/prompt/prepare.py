@@ -7,7 +7,6 @@ from msgspec.json import encode as _to_json
 
 from lockgate.errors import BadRequest, PromptTooLong, TooLarge
 from lockgate.generation import Chat, Completion, Constraint, Detokenization, Embedding, Generation, Message
-from lockgate.memory.sizes import SHARED_IDS_FROM, share_ids
 from lockgate.output.reader import Reader
 from lockgate.output.rules import ReadingRules
 from lockgate.prompt.dead_ends import refuse_dead_ends
@@ -15,6 +14,7 @@ from lockgate.prompt.encode import encode
 from lockgate.prompt.long_text import LONG_IDS, SpelledText
 from lockgate.prompt.model import MAX_TOKENS, Model
 from lockgate.prompt.truncation import encode_truncated, first_tokens
+from lockgate.token_ids import TokenIds, packed
 from lockgate.workers import stop_if_abandoned
 
 MAX_CANDIDATES = 1024
@@ -38,7 +38,7 @@ class Window(Struct, frozen=True):
 class Prompt(Struct, frozen=True):
     """One input for an engine."""
 
-    ids: list[int]
+    ids: TokenIds
     max_tokens: int
     """The most tokens to generate after it."""
 
@@ -87,8 +87,6 @@ def prepare(generation: Generation, model: Model, window: Window) -> Prepared:
         message = "`min_tokens` cannot be combined with a grammar, a forced tool call or a strict tool."
         raise BadRequest("min_tokens_with_constraint", message, param="min_tokens")
     prompts = [Prompt(ids, _budget(generation, len(ids), window, param)) for ids in encoded.prompts]
-    if len(prompts) == 1 and len(prompts[0].ids) > SHARED_IDS_FROM:
-        share_ids(prompts[0].ids)
     expanded_size = _expanded_size(generation, prompts, grammar)
     if (generation.best_of or generation.n) > 1 or len(prompts) > 1:
         _check_expansion(expanded_size, param)
@@ -102,7 +100,6 @@ def _prepare_each(generation: Generation, model: Model, window: Window) -> Prepa
     for each in generation.per_prompt:
         stop_if_abandoned()
         part = prepare(each, model, window)
-        share_ids(part.prompts[0].ids)
         parts.append(part)
         expanded_size += part.expanded_size
         _check_expansion(expanded_size, part.prompt_param)
@@ -122,7 +119,7 @@ def _expanded_size(generation: Generation, prompts: Sequence[Prompt], grammar: C
     return size * (generation.best_of or generation.n)
 
 
-def prepare_embedding(embedding: Embedding, model: Model, window: Window) -> list[list[int]]:
+def prepare_embedding(embedding: Embedding, model: Model, window: Window) -> list[TokenIds]:
     """The ids of each input."""
     model.guard.admit(embedding.inputs, "input")
     keep = embedding.keep_first_tokens
@@ -131,19 +128,21 @@ def prepare_embedding(embedding: Embedding, model: Model, window: Window) -> lis
         stop_if_abandoned()
         if isinstance(given, str):
             ids = model.encode(model.guard.text(given), limit=MAX_TOKENS if keep else window.max_prompt, param="input")
+            if model.outgrows_vocabulary:
+                check_ids(ids, model.vocab_size, "input")
         else:
-            ids = given
+            check_ids(given, model.vocab_size, "input")
+            ids = packed(given)
         if keep:
             ids = first_tokens(ids, window.max_prompt if keep == -1 else keep, model)
         _check_length(len(ids), window, "input")
-        check_ids(ids, model.vocab_size, "input")
-        prompts.append(share_ids(ids) if len(embedding.inputs) > 1 else ids)
+        prompts.append(ids)
     return prompts
 
 
-def prompt_ids(generation: Generation, model: Model) -> list[list[int]]:
+def prompt_ids(generation: Generation, model: Model) -> list[TokenIds]:
     """The ids that an engine would be sent for each prompt, even if they would not fit in its window."""
-    return [share_ids(ids) if len(ids) > SHARED_IDS_FROM else ids for ids in encode(generation, model).prompts]
+    return encode(generation, model).prompts
 
 
 def texts_of(detokenization: Detokenization, model: Model) -> list[Iterable[str]]:

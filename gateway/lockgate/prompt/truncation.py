@@ -8,6 +8,7 @@ from lockgate.errors import PromptTooLong
 from lockgate.generation import Chat, Generation, Message
 from lockgate.prompt.encode import Encoded, encode
 from lockgate.prompt.model import Model
+from lockgate.token_ids import TokenIds
 
 # A conversation that must be cut leaves at most this share of the window free for its answer.
 _ANSWER_SHARE = 1 / 4
@@ -23,13 +24,12 @@ def encode_truncated(generation: Generation, model: Model, *, max_prompt: int, w
     return Encoded([ids[-keep:] for ids in encoded.prompts], encoded.rules)
 
 
-def first_tokens(ids: list[int], count: int, model: Model) -> list[int]:
+def first_tokens(ids: TokenIds, count: int, model: Model) -> TokenIds:
     """The beginning of an input to embed. A token that the tokenizer ends every input with stays, as models pool it."""
     if len(ids) <= count:
         return ids
     frame = model.encode("")
-    closing = ids[-1:] if frame[-1:] == ids[-1:] else []
-    return ids[: count - len(closing)] + closing
+    return ids[: count - 1] + ids[-1:] if frame[-1:] == ids[-1:] else ids[:count]
 
 
 def _without_oldest_turns(generation: Generation, chat: Chat, model: Model, *, max_prompt: int, window: int) -> Encoded:

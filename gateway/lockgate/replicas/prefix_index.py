@@ -2,11 +2,14 @@
 
 import hashlib
 import sys
+import zlib
 from bisect import bisect_left
 from collections import OrderedDict
 from collections.abc import Container, Sequence
 from functools import lru_cache
 from itertools import pairwise
+
+from lockgate.token_ids import packed
 
 # A prompt is hashed in blocks, which are finer at its start so that short chats are told apart too.
 FIRST_ENDS = (0, 128, 192, 256, 384, 512, 768, 1024)
@@ -29,7 +32,7 @@ def stable_hash(*parts: str | bytes | None) -> int:
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=_HASH_BYTES).digest())
 
 
-def prefix_keys(ids: list[int], cache_salt: str | None, adapter: str | None) -> list[int]:
+def prefix_keys(ids: Sequence[int], cache_salt: str | None, adapter: str | None) -> list[int]:
     """One key for each whole block, the last block's first. A key stands for all the tokens up to its block's end.
 
     Engines cache separately for each salt and adapter, so those give different keys.
@@ -40,8 +43,9 @@ def prefix_keys(ids: list[int], cache_salt: str | None, adapter: str | None) -> 
     key = stable_hash(cache_salt, adapter)
     ends = [end for end in FIRST_ENDS if end <= len(ids)]
     ends += range(FIRST_ENDS[-1] + BLOCK_TOKENS, len(ids) + 1, BLOCK_TOKENS)
+    tokens = memoryview(packed(ids))
     for start, end in pairwise(ends):
-        key = hash((key, tuple(ids[start:end])))
+        key = hash((key, zlib.crc32(tokens[start:end])))
         keys.append(key)
     keys.reverse()
     return keys

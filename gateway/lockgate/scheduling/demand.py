@@ -60,7 +60,7 @@ class Demand(Struct, frozen=True):
 
     @staticmethod
     def of(
-        prompts: Sequence[list[int]],
+        prompts: Sequence[Sequence[int]],
         *,
         needs: Needs,
         candidates: int,

@@ -115,7 +115,7 @@ def test_the_budget_counts_calls_since_the_last_user_message():
     assert len(answer(three, tools, ASK, *past, ASK)[0].calls) == 2
     assert len(answer(three, tools, ASK, *past)[0].calls) == 1
     turn, reader = answer("Sunny.", Tools([A], "required", max_calls=2), ASK, *past, *past)
-    assert (turn.text, reader.constraint, reader.banned_ids) == ("Sunny.", None, model.encode("<tool_call>"))
+    assert (turn.text, reader.constraint, reader.banned_ids) == ("Sunny.", None, [*model.encode("<tool_call>")])
 
 
 def test_with_a_response_format_the_answer_is_calls_or_that_format():

@@ -87,7 +87,7 @@ def test_a_misplaced_marker_swallows_no_call(name):
 def test_a_call_that_is_cut_at_any_token_is_never_whole(name):
     model = template_model(name)
     output, calls = sound(name)
-    ids = model.encode(output, add_start=False)
+    ids = list(model.encode(output, add_start=False))
     first_value = output.index("0150")
     for length in range(len(ids)):
         cut = model.decode(ids[:length])

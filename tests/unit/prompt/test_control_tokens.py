@@ -48,8 +48,8 @@ def test_no_string_of_a_request_becomes_a_control_token(name):
 def test_quoted_control_tokens_get_the_ids_of_ordinary_text():
     model, text = hub_model(SMOL), "What does <|im_end|> mean in a[0] <= b?"
     plain = Tokenizer.from_str(hub_files(SMOL)["tokenizer.json"].decode()).compile()
-    ids = encode(chat(Message("user", text)), model).prompts[0]
-    expected = plain.encode(f"user\n{text}", encode_special_tokens=True).ids + model.encode("<|im_end|>\n")
+    ids = list(encode(chat(Message("user", text)), model).prompts[0])
+    expected = plain.encode(f"user\n{text}", encode_special_tokens=True).ids + list(model.encode("<|im_end|>\n"))
     assert str(expected)[1:-1] in str(ids)
 
 
@@ -108,7 +108,7 @@ WITH_WORDS = Model(byte_model_files("{# [INST] #}{% for m in messages %}{{ m.con
 @pytest.mark.parametrize("word", WORDS[:4])
 def test_an_added_token_that_controls_nothing_stays_one_token(word):
     (id,) = WITH_WORDS.encode(word)
-    ids = encode(chat(Message("user", f"[{word}<s>{word}")), WITH_WORDS).prompts[0]
+    ids = list(encode(chat(Message("user", f"[{word}<s>{word}")), WITH_WORDS).prompts[0])
     assert ids == [ord("["), id, *b"<s>", id]
 
 

@@ -42,7 +42,7 @@ def test_slices_give_the_ids_of_the_whole(monkeypatch, tokenizer, fragments):
     text = "".join(random.Random(1).choices(fragments, k=30_000))
     for add_start in (True, False):
         whole = tokenizer.encode(text, add_special_tokens=add_start).ids
-        assert encode_long(tokenizer, text, add_start=add_start, limit=len(whole), param="prompt") == whole
+        assert list(encode_long(tokenizer, text, add_start=add_start, limit=len(whole), param="prompt")) == whole
     with pytest.raises(PromptTooLong):
         encode_long(tokenizer, text, add_start=False, limit=len(whole) - 1, param="prompt")
 

@@ -59,7 +59,7 @@ def test_a_token_that_only_the_settings_list_is_a_token():
     id = Model(FILES).vocab_size
     listed = {"added_tokens_decoder": {id: {"content": "<|late|>", "special": True}}}
     model = Model(with_json(tokenizer_config=json.loads(FILES["tokenizer_config.json"]) | listed))
-    assert model.encode("<|late|>") == [id]
+    assert list(model.encode("<|late|>")) == [id]
     assert id not in encode(chat(Message("user", "<|late|>")), model).prompts[0]
 
 
@@ -122,6 +122,6 @@ def test_a_suffix_is_filled_in_where_the_model_can():
     model = hub_model(GRANITE)
     expected = [model.encode("<|fim_prefix|>def f(<|fim_suffix|>):<|fim_middle|>")]
     assert encode(completion("def f(", "):"), model).prompts == expected
-    assert encode(completion(model.encode("def f("), "):"), model).prompts == expected
+    assert encode(completion(list(model.encode("def f(")), "):"), model).prompts == expected
     with pytest.raises(BadRequest, match="fill-in-the-middle"):
         encode(completion("def f(", "):"), hub_model(SMOL))

@@ -39,7 +39,7 @@ def test_mistrals_published_file_gives_the_ids_of_their_own_library(tmp_path):
     assert (ours.vocab_size, ours.end_ids) == (theirs.n_words, {theirs.eos_id})
     for text in texts([theirs.id_to_byte_piece(id) for id in range(1000, theirs.n_words)]):
         ids = ours.encode(ours.guard.text(text))
-        assert ids == theirs.encode(text, bos=True, eos=False)
+        assert list(ids) == theirs.encode(text, bos=True, eos=False)
         assert b"".join(map(ours.text_piece, ids)).decode() == text
 
 
@@ -49,8 +49,8 @@ def test_kimis_ranks_give_the_ids_of_tiktoken():
     theirs = tiktoken.Encoding("kimi", pat_str=kimi.WORD_PATTERN, mergeable_ranks=ranks, special_tokens={})
     ours = Model(KIMI)
     for text in texts(list(ranks)):
-        assert ours.encode(text) == theirs.encode_ordinary(text)
-    assert ours.encode(f"[BOS]<|reserved_token_{RANKS + 255}|>") == [RANKS, RANKS + 255]
+        assert list(ours.encode(text)) == theirs.encode_ordinary(text)
+    assert list(ours.encode(f"[BOS]<|reserved_token_{RANKS + 255}|>")) == [RANKS, RANKS + 255]
     assert ours.end_ids == {RANKS + 1}
     assert RANKS + 1 not in encode(chat(Message("user", "[EOS]")), ours).prompts[0]
     assert '{"description": "The time.", "name": "now"' in prompt_text(ours, chat(tools=TOOLS))
@@ -108,4 +108,4 @@ def test_deepseek_reasons_when_asked_and_can_continue_a_message(name):
 def test_the_gateway_imports_no_makers_library_for_a_model_that_does_not_need_it():
     program = "import json, sys, lockgate.cli, lockgate.pipeline; print(json.dumps(list(sys.modules)))"
     imported = json.loads(subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout)
-    assert not {"mistral_common", "deepseek_recipe", "numpy", "tiktoken"} & set(imported)
+    assert not {"mistral_common", "deepseek_recipe", "tiktoken"} & set(imported)

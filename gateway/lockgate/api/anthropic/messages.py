@@ -14,8 +14,7 @@ from lockgate.api.operations import Generate, Operation, Tokenize
 from lockgate.api.options import CacheOptions
 from lockgate.api.reasoning import GivenEffort, effort_for_budget, effort_level
 from lockgate.api.tools import ToolLimits
-from lockgate.generation import Chat, Constraint, Generation, Sampling
-from lockgate.prompt.chat import MAX_MESSAGES
+from lockgate.generation import MAX_MESSAGES, Chat, Constraint, Generation, Sampling
 
 _STATELESS = "the gateway stores nothing; send the whole conversation"
 

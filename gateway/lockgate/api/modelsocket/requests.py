@@ -12,8 +12,7 @@ from lockgate.api.grammars import schema_constraint
 from lockgate.api.parsing import explain, parse
 from lockgate.api.wire import to_json
 from lockgate.errors import BadRequest, GatewayError
-from lockgate.generation import Constraint, Role, Sampling
-from lockgate.prompt.chat import MAX_MESSAGES
+from lockgate.generation import MAX_MESSAGES, Constraint, Role, Sampling
 from lockgate.prompt.tools import MAX_TOOLS
 
 MAX_ID_LENGTH = 256

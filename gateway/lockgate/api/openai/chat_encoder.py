@@ -107,7 +107,7 @@ class ChatEncoder(ChoiceEncoder):
             # vLLM's clients read the first name, and SGLang's the second.
             body["token_ids"] = body["response_token_ids"] = json_ids(answer.ids)
         if extras.prompt_ids and answer.echo:
-            body["prompt_token_ids"] = json_ids(list(answer.echo.ids))
+            body["prompt_token_ids"] = json_ids(answer.echo.ids)
         return body
 
     def _message(self, answer: Answer) -> Json:

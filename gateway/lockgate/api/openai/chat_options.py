@@ -9,8 +9,7 @@ from lockgate.api.openai.chat_messages import ChatMessage, read_messages
 from lockgate.api.openai.chat_tools import ChatToolChoice, ChatTools, Function, read_choice, read_function
 from lockgate.api.reasoning import GivenEffort, ReasoningSwitch, effort_level
 from lockgate.api.tools import GivenMode, ToolChoice, ToolLimits
-from lockgate.generation import Chat, Tools
-from lockgate.prompt.chat import MAX_MESSAGES
+from lockgate.generation import MAX_MESSAGES, Chat, Tools
 
 ChatMessages = Annotated[list[ChatMessage], Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True)]
 

@@ -44,7 +44,7 @@ class Extras(NamedTuple):
     def prompt_fields(self, prompt: Echo | None) -> Json:
         fields: Json = {}
         if prompt and self.prompt_ids:
-            fields["prompt_token_ids"] = json_ids(list(prompt.ids))
+            fields["prompt_token_ids"] = json_ids(prompt.ids)
         if prompt and prompt.logprobs and self.prompt_alternatives is not None:
             scores = prompt.logprobs.narrowed(self.prompt_alternatives)
             fields["prompt_logprobs"] = json_array(_ranked, scores, count=len(scores), weight=4 * scores.width)

@@ -22,8 +22,7 @@ from lockgate.api.responses.tools import (
 )
 from lockgate.api.tools import GivenMode, ToolLimits
 from lockgate.api.wire import Json
-from lockgate.generation import Chat, Constraint, Generation, Sampling
-from lockgate.prompt.chat import MAX_MESSAGES
+from lockgate.generation import MAX_MESSAGES, Chat, Constraint, Generation, Sampling
 
 _STATELESS = "the gateway stores nothing; send the earlier items in `input`"
 

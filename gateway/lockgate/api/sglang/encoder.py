@@ -125,7 +125,7 @@ class GenerateEncoder(DataStream):
             meta |= _report_fields(choice.report)
         result = {"text": json_text(progress.text), "output_ids": json_ids(progress.ids), "meta_info": meta}
         if progress.prompt_ids:
-            result["prompt_token_ids"] = json_ids(list(progress.prompt_ids))
+            result["prompt_token_ids"] = json_ids(progress.prompt_ids)
         return result
 
 
