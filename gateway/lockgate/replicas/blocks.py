@@ -10,6 +10,8 @@ class SharedBlocks:
 
     def __init__(self) -> None:
         self._users: dict[int, int] = {}
+        self.keys = self._users.keys()
+        """A live view of the blocks that have a user."""
 
     def covered_tokens(self, prefix_keys: Sequence[int]) -> int:
         """How much of a prompt is in blocks that have a user."""

@@ -59,12 +59,14 @@ def prefix_tokens(keys: Sequence[int], known: Container[int]) -> int:
 
 
 class PrefixIndex:
-    """The blocks that one engine should have cached.
+    """The blocks that one rank should have cached.
 
-    Like the engine, it forgets the least recently used first, and a prompt from its end.
+    Like the engine, it forgets the least recently used first, a prompt from its end, and none that is running.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, running: Container[int] = ()) -> None:
+        """`running` has, at any time, the blocks of the prompts that are known to run there."""
+        self._running = running
         self._blocks: OrderedDict[int, int] = OrderedDict()
         """Each block's key and its number of tokens, the oldest first."""
         self.has_overflowed = False
@@ -114,6 +116,14 @@ class PrefixIndex:
         self._tokens = 0
 
     def _evict(self) -> None:
-        while self._tokens > self._max_tokens or len(self._blocks) > self._max_blocks:
-            self._tokens -= self._blocks.popitem(last=False)[1]
-            self.has_overflowed = True
+        blocks = self._blocks
+        # If one round through the blocks is not enough, running prompts go too, so that the limits hold.
+        unseen = len(blocks)
+        while self._tokens > self._max_tokens or len(blocks) > self._max_blocks:
+            key, tokens = blocks.popitem(last=False)
+            if unseen > 0 and key in self._running:
+                blocks[key] = tokens
+            else:
+                self._tokens -= tokens
+                self.has_overflowed = True
+            unseen -= 1

@@ -11,7 +11,7 @@ from lockgate.replicas.prefix_index import PrefixIndex, stable_hash
 if TYPE_CHECKING:
     from lockgate.replicas.replica import Contents, Replica
 
-# A rank's name is its replica's, and but for the first rank this mark and its number.
+# The first rank has its replica's name, which is all that a 0.1.0 peer knows. The others add this mark and a number.
 NUMBER_MARK = "#"
 
 
@@ -34,7 +34,7 @@ class Rank:
 
         self.costs = Costs()
         self.load = Load(self.costs)
-        self.cache = PrefixIndex()
+        self.cache = PrefixIndex(running=self.load.blocks.keys)
         self.claims = Claims()
         self.status: EngineStatus | None = None
         """Its part of the engine's latest report, if that gives any."""

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lockgate.replicas.prefix_index import BLOCK_TOKENS, PrefixIndex, prefix_keys
-from tests.support.replicas import text
+from tests.support.replicas import ask, queue_for, ranks, text
 
 
 def keys(ids, salt=None, adapter=None):
@@ -44,6 +44,26 @@ def test_it_forgets_what_the_engine_would_the_oldest_prompt_from_its_end():
     reused, oldest, newest = text(0, 1024), text(1, 1024), text(2, 1024)
     index = index_of(reused, oldest, reused, newest, tokens=2560)
     assert [index.cached_tokens(keys(prompt)) for prompt in (reused, oldest, newest)] == [1024, 512, 1024]
+
+
+async def test_a_running_prompt_stays_however_old_and_a_later_one_that_has_ended_makes_way():
+    (rank,) = ranks(1, cache_tokens=2560)
+    queue = queue_for([rank], "round-robin")
+    running, ended, newest = text(0, 1024), text(1, 1024), text(2, 1024)
+    reservation = await (await ask(queue, running))
+    reservation.start_candidates(1)
+    for prompt in (ended, newest):
+        (await (await ask(queue, prompt))).release()
+    assert [rank.cache.cached_tokens(keys(prompt)) for prompt in (running, ended, newest)] == [1024, 512, 1024]
+
+
+def test_running_prompts_do_not_grow_it_past_its_bound_and_keep_their_start():
+    running = keys(text(0, 10_000))
+    index = PrefixIndex(running=set(running))
+    index.limit_tokens(2048)
+    index.add(keys(text(1, 1024)))
+    index.add(running)
+    assert (index.cached_tokens(running), sum(tokens for _, tokens in index.snapshot())) == (2048, 2048)
 
 
 def test_a_prompt_longer_than_the_cache_keeps_its_start():
