@@ -110,6 +110,23 @@ def test_its_reports_invent_no_field(http):
         assert replay(http, engine, loads).json()["loads"][0].keys() <= json.loads(loads.body)["loads"][0].keys()
 
 
+@pytest.mark.parametrize("name", ["named", "batch", "out_of_range"])
+def test_it_runs_a_request_on_the_rank_that_is_named(http, name):
+    def ranks_or_error(body):
+        return [event.get("error") or event["meta_info"]["dp_rank"] for event in events_in(body)]
+
+    recorded = recording(f"ranks/{name}")
+    with ScriptedEngine(ranks=2) as engine:
+        assert ranks_or_error(replay(http, engine, recorded).content) == ranks_or_error(recorded.body)
+
+
+def test_it_reports_the_load_of_each_rank(http):
+    recorded = recording("ranks/get_v1_loads")
+    with ScriptedEngine(ranks=2) as engine:
+        loads = replay(http, engine, recorded).json()["loads"]
+    assert [load["dp_rank"] for load in loads] == [load["dp_rank"] for load in json.loads(recorded.body)["loads"]]
+
+
 def test_its_load_follows_its_jobs_and_goes_stale_when_its_scheduler_is_frozen(http):
     def load():
         return http.get(f"{engine.url}/v1/loads").json()["loads"][0]

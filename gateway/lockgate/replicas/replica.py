@@ -86,6 +86,11 @@ class Replica:
         del self.ranks[contents.info.ranks :]
         for rank in self.ranks:
             rank.mark_ready()
+        if len(self.ranks) > 1:
+            # The last report may have come before it was known that the engine has several ranks.
+            for rank in self.ranks:
+                rank.status = None
+                rank.take_status(self._status_of(rank))
         self.is_on_hold = False
         self.vitals.chunk_tokens = contents.info.chunk_tokens
 
@@ -116,7 +121,7 @@ class Replica:
         """Takes the engine's report. `last_reported` is when it gave the last one, by `time.monotonic`."""
         self.vitals.observe(status)
         for rank in self.ranks:
-            rank.take_status(status.by_rank.get(rank.number) if status and len(self.ranks) > 1 else status)
+            rank.take_status(self._status_of(rank))
             if status and not self.vitals.is_prefilling:
                 rank.load.run.interrupt(last_reported, rank.load.total.prefill_tokens)
 
@@ -142,3 +147,7 @@ class Replica:
             message=self.problem.message if self.problem else None,
             running=self.own_candidates,
         )
+
+    def _status_of(self, rank: Rank) -> EngineStatus | None:
+        status = self.vitals.status
+        return status.by_rank.get(rank.number) if status and len(self.ranks) > 1 else status

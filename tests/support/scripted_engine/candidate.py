@@ -23,6 +23,8 @@ class Candidate:
     top_logprobs: int | None = None
     """None when log probabilities were not asked for."""
     logprob_start: int = -1
+    rank: int | None = None
+    """None on an engine that has only one."""
 
     ids: list[int] = field(default_factory=list)
     finish_reason: dict | None = None
@@ -83,7 +85,7 @@ class Candidate:
             "completion_tokens": len(self.ids),
             "cached_tokens": self.cached_tokens,
             "cached_tokens_details": {"device": self.cached_tokens, "host": 0} if self.cached_tokens else None,
-            "dp_rank": None,
+            "dp_rank": self.rank,
         }
         if self.top_logprobs is not None:
             meta |= self._logprobs(ids)

@@ -5,7 +5,7 @@ import uuid
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, cycle
 from pathlib import Path
 
 from tests.support.models import SMOL
@@ -54,6 +54,8 @@ class Engine:
     max_running_requests: int = 2048
     cache_tokens: int = 2**20
     """The size that it reports for its cache. It never runs out."""
+    ranks: int = 1
+    """As with `--dp-size`. Each reports the slots and the cache above."""
     is_embedding: bool = False
     api_key: str | None = None
     admin_api_key: str | None = None
@@ -69,6 +71,7 @@ class Engine:
         self.model = load_model(self.model_path)
         self.jobs: set[Job] = set()
         self.scheduler = Scheduler()
+        self._rank_turns = cycle(range(self.ranks))
         self.reset()
 
     def reset(self):
@@ -106,10 +109,10 @@ class Engine:
     def freeze_scheduler(self):
         """No work advances and `/v1/loads` goes stale, while the routes that need no scheduler still answer."""
         self.scheduler.freeze()
-        self.last_snapshot = snapshot(self)
+        self.last_snapshots = [snapshot(self, rank) for rank in range(self.ranks)]
 
     def thaw_scheduler(self):
-        self.last_snapshot = None
+        self.last_snapshots = None
         self.scheduler.thaw()
 
     @property
@@ -223,9 +226,18 @@ class Engine:
                     logprob=_for_candidate(answer.logprobs, index),
                     top_logprobs=item.get("top_logprobs_num", 0) if item.get("return_logprob") else None,
                     logprob_start=item.get("logprob_start_len", -1),
+                    rank=self._rank_for(body),
                 )
             )
         return candidates
+
+    def _rank_for(self, body: dict) -> int | None:
+        rank = body.get("routed_dp_rank")
+        if rank is None:
+            rank = next(self._rank_turns)
+        if not 0 <= rank < self.ranks:
+            raise Invalid(f"routed_dp_rank={rank} out of range [0, {self.ranks})")
+        return rank if self.ranks > 1 else None
 
     def _scripted_ids(self, answer: Answer, index: int) -> list[int]:
         script = _for_candidate(answer.candidates, index)

@@ -12,19 +12,23 @@ MICROSECONDS_PER_PREFILLED_TOKEN = 40
 MICROSECONDS_PER_DECODE_STEP = 16_000
 
 
-def snapshot(engine: "Engine") -> dict:
-    """What the scheduler publishes. A candidate counts as waiting until it has its first token."""
+def snapshot(engine: "Engine", rank: int) -> dict:
+    """What a rank publishes. A candidate counts as waiting until it has its first token.
+
+    The totals are the whole engine's, since one scheduler stands for all its ranks.
+    """
     scheduler = engine.scheduler
     if engine.prefilling:
         scheduler.count_prefill(PREFILL_CHUNK_TOKENS)
-    unfinished = [each for job in list(engine.jobs) for each in job.candidates if not each.finish_reason]
+    candidates = [each for job in list(engine.jobs) for each in job.candidates if (each.rank or 0) == rank]
+    unfinished = [each for each in candidates if not each.finish_reason]
     running = [each for each in unfinished if each.ids]
     waiting = [each for each in unfinished if not each.ids]
     used_tokens = sum(len(each.prompt) + len(each.ids) for each in running)
     waiting_tokens = sum(len(each.prompt) for each in waiting)
     return {
         "timestamp": time.time(),
-        "dp_rank": 0,
+        "dp_rank": rank,
         "num_running_reqs": len(running),
         "num_waiting_reqs": len(waiting),
         "num_waiting_uncached_tokens": waiting_tokens,
@@ -46,11 +50,12 @@ def snapshot(engine: "Engine") -> dict:
     }
 
 
-def rank_load(engine: "Engine") -> dict:
+def rank_load(engine: "Engine", rank: int) -> dict:
     """A frozen scheduler's last snapshot stays, and the HTTP server adds the requests that have come since."""
-    stale = engine.last_snapshot
-    if stale is None:
-        return snapshot(engine) | engine.load
+    snapshots = engine.last_snapshots
+    if snapshots is None:
+        return snapshot(engine, rank) | engine.load
+    stale = snapshots[rank]
     unreceived = {
         "num_unreceived_reqs": engine.scheduler.received_requests - stale["total_received_reqs"],
         "num_unreceived_uncached_tokens": engine.scheduler.received_tokens - stale["total_received_tokens"],

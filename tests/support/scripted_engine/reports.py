@@ -35,9 +35,10 @@ def server_info(engine: Engine) -> dict:
         "max_total_num_tokens": engine.cache_size,
         "max_running_requests": None,
         "max_queued_requests": None,
-        "internal_states": [{"effective_max_running_requests_per_dp": engine.max_running_requests}],
+        "internal_states": [{"effective_max_running_requests_per_dp": engine.max_running_requests}] * engine.ranks,
         "page_size": 1,
-        "dp_size": 1,
+        "dp_size": engine.ranks,
+        "frontend": "python",
         "enable_lora": engine.enable_lora or None,
         "enable_priority_scheduling": False,
         "kv_events": None,
@@ -48,7 +49,8 @@ def server_info(engine: Engine) -> dict:
 def loads(engine: Engine) -> dict:
     if engine.load is None:
         raise Refused(404, {"detail": "Not Found"})
-    return {"version": VERSION, "process_start_time": engine.scheduler.started_at, "loads": [rank_load(engine)]}
+    by_rank = [rank_load(engine, rank) for rank in range(engine.ranks)]
+    return {"version": VERSION, "process_start_time": engine.scheduler.started_at, "loads": by_rank}
 
 
 def models(engine: Engine) -> dict:
