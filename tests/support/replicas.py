@@ -48,6 +48,8 @@ def running(fleet):
 
 def queue_for(fleet, policy="cache-aware", **limits):
     queue = Queue("m", HintFeed(), TrafficGauge(Notifier()))
+    # Tests ask in quick succession, and only the simulation has a clock by which to wait for a burst.
+    queue._dispatcher.placement.bursts.observe = lambda now: None
     queue.configure(policy, Limits(**limits))
     queue.set_ranks(fleet)
     return queue

@@ -13,10 +13,11 @@ from lockgate.jobs.candidate import Candidate
 from lockgate.jobs.job import Finished, Resume, Step
 from lockgate.replicas.replica import Replica
 from lockgate.scheduling.reservation import Reservation
-from lockgate.scheduling.room import MAX_RUN_TOKENS
 
 # A lot has up to this share of a rank's slots.
 SLOT_SHARE = 0.25
+# The prompts of a lot are prefilled in one run, for which the engine's streams stand still.
+MAX_LOT_TOKENS = 32_768
 
 Lot = list[Candidate]
 
@@ -29,7 +30,7 @@ def lots_of(candidates: list[Candidate], replicas: Sequence[Replica]) -> list[Lo
     for _, of_one_prompt in groupby(candidates, key=lambda candidate: candidate.prompt_index):
         group = list(of_one_prompt)
         length = len(group[0].context())
-        if lots and len(lots[-1]) + len(group) <= capacity * SLOT_SHARE and tokens + length <= MAX_RUN_TOKENS:
+        if lots and len(lots[-1]) + len(group) <= capacity * SLOT_SHARE and tokens + length <= MAX_LOT_TOKENS:
             lots[-1] += group
             tokens += length
         else:

@@ -1,5 +1,8 @@
 """What an engine's work costs in time, learned from the totals in its load reports."""
 
+import operator
+from collections.abc import Sequence
+
 from lockgate.engine.transport import EngineStatus
 
 # Until an engine has shown its own speeds, it is taken for a small model on a large GPU.
@@ -12,11 +15,11 @@ FIRST_CONTEXT_SECONDS = 4e-8
 REMEMBERED_TOKENS = 250_000
 # Prefill steps that are shorter than this many decode steps show the cost of a step, and not the rate.
 MIN_PREFILL_STEPS = 4
-# Each report corrects this part of the error in a decode step's cost.
-STEP_CORRECTION = 0.3
-# One report can be wrong by any amount, if the engine was paused or compiled a kernel.
-MAX_STEP_SURPRISE = 3.0
-# No term of a step's cost may fall below this part of its first value, from where it could not recover.
+# With each report, the earlier ones keep this part of their weight in a decode step's cost.
+FADING = 0.99
+# Each report refits every term of that cost this many times.
+SWEEPS = 4
+# No term of a step's cost may fall below this part of its first value.
 MIN_TERM_SHARE = 0.01
 
 
@@ -32,6 +35,7 @@ class Costs:
         self.context_seconds = FIRST_CONTEXT_SECONDS
         """What each candidate, and each token in the cache of running candidates, adds to a step."""
         self._rated_tokens = 0
+        self._step_fit = _LinearFit([FIRST_STEP_SECONDS, FIRST_CANDIDATE_SECONDS, FIRST_CONTEXT_SECONDS])
 
     def step_seconds(self, candidates: float, context_tokens: float) -> float:
         return self.empty_step_seconds + self.candidate_seconds * candidates + self.context_seconds * context_tokens
@@ -63,21 +67,36 @@ class Costs:
         self.prefill_rate += (tokens / seconds - self.prefill_rate) * tokens / self._rated_tokens
 
     def _learn_step(self, seconds: float, candidates: float, context_tokens: float) -> None:
-        """Each term takes the blame for the error by its share of the step, and is scaled, so none turns negative."""
-        expected = self.step_seconds(candidates, context_tokens)
-        empty_share = self.empty_step_seconds / expected
-        candidate_share = self.candidate_seconds * candidates / expected
-        context_share = 1 - empty_share - candidate_share
-        surprise = min(max(seconds / expected, 1 / MAX_STEP_SURPRISE), MAX_STEP_SURPRISE)
-        factor = surprise ** (STEP_CORRECTION / (empty_share**2 + candidate_share**2 + context_share**2))
-        self.empty_step_seconds = _scaled(self.empty_step_seconds, factor**empty_share, FIRST_STEP_SECONDS)
-        self.candidate_seconds = _scaled(self.candidate_seconds, factor**candidate_share, FIRST_CANDIDATE_SECONDS)
-        self.context_seconds = _scaled(self.context_seconds, factor**context_share, FIRST_CONTEXT_SECONDS)
+        # A sample weighs by the inverse square of its time, so one that a stall has stretched counts for little.
+        self._step_fit.add([1, candidates, context_tokens], seconds)
+        self.empty_step_seconds, self.candidate_seconds, self.context_seconds = self._step_fit.terms
 
 
-def _scaled(term: float, factor: float, first_value: float) -> float:
-    return max(term * factor, MIN_TERM_SHARE * first_value)
+class _LinearFit:
+    """Fits positive terms to recent samples by least squares of the relative error.
+
+    Each sample moves the terms only part of the way, so what the samples cannot tell apart stays near where it was.
+    """
+
+    def __init__(self, terms: Sequence[float]) -> None:
+        self.terms = list(terms)
+        self._floors = [MIN_TERM_SHARE * term for term in terms]
+        self._products = [[0.0] * len(terms) for _ in terms]
+        self._sums = [0.0] * len(terms)
+
+    def add(self, amounts: Sequence[float], total: float) -> None:
+        """Takes a sample in which these amounts of the terms came to this total."""
+        shares = [amount / total for amount in amounts]
+        for row, share in enumerate(shares):
+            self._sums[row] = FADING * self._sums[row] + share
+            self._products[row] = [
+                FADING * product + share * other for product, other in zip(self._products[row], shares, strict=True)
+            ]
+        for _ in range(SWEEPS):
+            for row, products in enumerate(self._products):
+                error = self._sums[row] - sum(map(operator.mul, products, self.terms))
+                self.terms[row] = max(self.terms[row] + error / products[row], self._floors[row])
 
 
 def _context_tokens(status: EngineStatus) -> int:
-    return max(0, status.cache_tokens - status.prefill_tokens)
+    return max(1, status.cache_tokens - status.prefill_tokens)

@@ -11,8 +11,12 @@ from lockgate.replicas.costs import Costs
 # After a run of prefill, an engine's streams get it to themselves for this part of the time that the run took.
 REST_SHARE = 0.1
 MAX_REST_SECONDS = 0.5
-# A shorter run has stalled the streams too little to earn them a rest.
-RESTED_RUN_TOKENS = 16_384
+# An engine's streams stand still for no longer than this, or than one prompt. A run of half as long earns them a rest.
+MAX_RUN_SECONDS = 1.3
+# However slow an engine is, it may prefill this much at a time, which is about two of its chunks.
+MIN_RUN_TOKENS = 16_384
+# Streams that fell further behind than this have ended before they could make up for it.
+MAX_DEBT_SECONDS = 10.0
 
 
 class Share(Struct, gc=False, array_like=True):
@@ -35,22 +39,38 @@ class PrefillRun:
         self.tokens = 0
         self.ends_at = 0.0
         """When the engine should have prefilled all that it was sent, by `time.monotonic`."""
+        self.share = 1.0
+        """The part of the engine's time that prefill may take if its streams are to keep their pace."""
+        self.repaid_at = 0.0
+        """When the streams will have made up for all the prefill so far, by `time.monotonic`."""
         self.rest_until = 0.0
         """Until then, by `time.monotonic`, no long prompt should begin another run."""
         self._costs = costs
         self._began = 0.0
         self._grew = 0.0
 
+    @property
+    def max_tokens(self) -> float:
+        return max(MAX_RUN_SECONDS * self._costs.prefill_rate, MIN_RUN_TOKENS)
+
     def grow(self, tokens: int) -> None:
         now = self._grew = time.monotonic()
         if not self.tokens:
             self._began = now
         self.tokens += tokens
-        self.ends_at = max(self.ends_at, now) + tokens / self._costs.prefill_rate
+        seconds = tokens / self._costs.prefill_rate
+        self.ends_at = max(self.ends_at, now) + seconds
+        self.repaid_at = min(max(self.repaid_at, now) + seconds / self.share, now + MAX_DEBT_SECONDS)
 
-    def end(self, *, rest: bool) -> None:
+    def tokens_left(self, queued_tokens: int) -> float:
+        """How much of the prompts that have had no first token is yet to be prefilled."""
+        expected = (self.ends_at - time.monotonic()) * self._costs.prefill_rate
+        # An engine that has overrun the estimate is as likely to go on overrunning it.
+        return min(abs(expected), queued_tokens)
+
+    def end(self, *, has_streams: bool) -> None:
         """The engine has nothing left to prefill."""
-        if rest:
+        if has_streams and 2 * self.tokens >= self.max_tokens:
             now = time.monotonic()
             self.rest_until = now + min(REST_SHARE * (now - self._began), MAX_REST_SECONDS)
         self.tokens = 0
@@ -142,7 +162,7 @@ class Load:
             if prefill_tokens > 0:
                 self.run.grow(prefill_tokens)
             elif not total.prefill_tokens:
-                self.run.end(rest=self.run.tokens >= RESTED_RUN_TOKENS and total.candidates > 0)
+                self.run.end(has_streams=total.candidates > 0)
 
 
 class Pace:

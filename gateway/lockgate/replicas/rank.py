@@ -7,6 +7,7 @@ from lockgate.replicas.claims import Claims
 from lockgate.replicas.costs import Costs
 from lockgate.replicas.load import Load, Share
 from lockgate.replicas.prefix_index import PrefixIndex, stable_hash
+from lockgate.replicas.targets import prefill_share
 
 if TYPE_CHECKING:
     from lockgate.replicas.replica import Contents, Replica
@@ -60,3 +61,4 @@ class Rank:
         else:
             self.costs.learn(before, status)
             self.load.set_reported(Share(status.running + status.waiting, status.prefill_tokens, status.cache_tokens))
+            self.load.run.share = prefill_share(self.costs, status.running, status.cache_tokens)

@@ -10,15 +10,16 @@ from lockgate.replicas.rank import Rank
 from lockgate.scheduling.demand import Demand
 from lockgate.scheduling.door import Door, Standing
 from lockgate.scheduling.hints import HintFeed
-from lockgate.scheduling.lines import Line, Lines, Waiter
-from lockgate.scheduling.placement import Placement, is_backed_up
+from lockgate.scheduling.lines import Lines
+from lockgate.scheduling.placement import MIN_DEFERRED_TOKENS, Placement, is_backed_up
 from lockgate.scheduling.reservation import Ledger, Reservation
-from lockgate.scheduling.room import can_prefill, has_room, is_overcommitted, kept_for
+from lockgate.scheduling.room import can_prefill, has_room, is_overcommitted, kept_for, late_reserve, paced_start
 from lockgate.scheduling.shedding import Shedding
 from lockgate.scheduling.ticket import Ticket
+from lockgate.scheduling.waiter import Line, Waiter
 
 # A request is deferred no longer than this, so that deferring costs an overloaded engine no throughput.
-MAX_DEFER_SECONDS = 1.0
+MAX_DEFER_SECONDS = 4.0
 # One pass looks at no more than this many requests that have room and yet wait, which bounds its cost.
 MAX_LOOKED_AT = 64
 
@@ -50,12 +51,17 @@ class Dispatcher:
         self, ticket: Ticket, demand: Demand, standing: Standing, eligible: list[Rank]
     ) -> Reservation | None:
         """For a newcomer that finds nobody waiting, and has no reason to wait itself."""
+        may_be_deferred = demand.prompt_tokens >= MIN_DEFERRED_TOKENS
+        if may_be_deferred:
+            self.placement.bursts.observe(time.monotonic())
         if self.lines.count or standing is not Standing.ORDINARY:
             return None
         rank = self._choose(demand, eligible)
-        if rank is None or not self._may_start(ticket, demand, standing, rank):
+        if rank is None or not self._may_start(demand, rank):
             return None
-        if self.placement.should_defer(rank, demand, deferred_seconds=0):
+        if rank.claims.are_contested and rank.claims.outrank(self._precedence_of_newcomer(ticket, demand)):
+            return None
+        if may_be_deferred and self.placement.deferred_until(rank, demand, since=time.monotonic()):
             return None
         return self._grant(ticket, demand, rank)
 
@@ -71,7 +77,7 @@ class Dispatcher:
         looked_at = 0
         all_prefill = all(map(is_backed_up, self.ranks))
         overdue = time.monotonic() - MAX_DEFER_SECONDS
-        for waiter in self.lines.in_turn(closed):
+        for waiter in self.lines.in_turn(closed, engines=max(1, len(self.ranks)) / self.door.gateways):
             demand = waiter.demand
             if demand is None:
                 closed.add(waiter.line)
@@ -81,14 +87,15 @@ class Dispatcher:
                 self._serve_again_at(waiter.deferred_since + MAX_DEFER_SECONDS)
                 continue
             eligible = self._open_to(waiter, demand)
-            rank = self._choose(demand, [each for each in eligible if each not in full])
+            open_ranks = [each for each in eligible if each not in full]
+            rank = self._choose(demand, self._within_pace(waiter, demand, open_ranks))
             if rank is None:
                 closed.add(waiter.line)
                 kept = kept_for(eligible, demand, self.ledger.output.tokens_for(demand))
                 full.update(kept)
                 self._claim(kept, waiter, claims)
                 self._switch_cohort(waiter, demand, claims)
-            elif rank in claims or not self._may_start(waiter.ticket, demand, waiter.line.standing, rank):
+            elif rank in claims or not self._may_start(demand, rank) or self._is_outranked(waiter, rank):
                 self._claim([rank], waiter, claims)
                 looked_at += 1
             elif waiter.line.standing is Standing.ORDINARY and self._defer(waiter, demand, rank):
@@ -147,6 +154,20 @@ class Dispatcher:
         self._serve_again_at(min(opens_at, working_set.next_expiry))
         return []
 
+    def _within_pace(self, waiter: Waiter, demand: Demand, ranks: list[Rank]) -> list[Rank]:
+        """Leaves out the ranks where a request of a triaged line would cost others their target."""
+        backlog = self.lines.of(waiter.line)
+        if not backlog.is_paced or self.placement.policy != "cache-aware":
+            return ranks
+        gives_way = backlog.gives_way(waiter)
+        if gives_way:
+            output_tokens = self.ledger.output.tokens_for(demand)
+            ranks = [rank for rank in ranks if has_room(rank, demand, output_tokens + late_reserve(rank))]
+        now = time.monotonic()
+        starts = {rank: paced_start(rank, gives_way=gives_way) for rank in ranks}
+        self._serve_again_at(min((start for start in starts.values() if start > now), default=math.inf))
+        return [rank for rank, start in starts.items() if start <= now]
+
     def _choose(self, demand: Demand, eligible: list[Rank]) -> Rank | None:
         """The best rank that has room."""
         roomy = self._with_room(demand, eligible)
@@ -156,28 +177,34 @@ class Dispatcher:
         output_tokens = self.ledger.output.tokens_for(demand)
         return [rank for rank in eligible if has_room(rank, demand, output_tokens)]
 
-    def _may_start(self, ticket: Ticket, demand: Demand, standing: Standing, rank: Rank) -> bool:
-        """Whether a request that has room may go, or must let the rank's streams or a peer's request go first."""
-        if not can_prefill(rank, demand):
-            if not rank.load.run.tokens:
-                self._serve_again_at(rank.load.run.rest_until)
-            return False
-        if rank.claims.are_contested:
-            return not rank.claims.outrank(self.lines.precedence_of(self.line_of(ticket, demand, standing)))
-        return True
+    def _may_start(self, demand: Demand, rank: Rank) -> bool:
+        """Whether a request that has room may go, or must let the rank's streams go first."""
+        if can_prefill(rank, demand):
+            return True
+        if not rank.load.run.tokens:
+            self._serve_again_at(rank.load.run.rest_until)
+        return False
+
+    def _is_outranked(self, waiter: Waiter, rank: Rank) -> bool:
+        """Whether a peer's request goes first."""
+        return rank.claims.are_contested and rank.claims.outrank(self.lines.claim_of(waiter))
+
+    def _precedence_of_newcomer(self, ticket: Ticket, demand: Demand) -> Precedence:
+        return self.lines.precedence_of(self.line_of(ticket, demand, Standing.ORDINARY))
 
     def _defer(self, waiter: Waiter, demand: Demand, rank: Rank) -> bool:
         """Whether the waiter stays although it could start on this rank."""
         now = time.monotonic()
         since = waiter.deferred_since or now
-        if now - since >= MAX_DEFER_SECONDS or not self.placement.should_defer(rank, demand, now - since):
+        until = min(self.placement.deferred_until(rank, demand, since), since + MAX_DEFER_SECONDS)
+        if until <= now:
             return False
         waiter.deferred_since = since
-        self._serve_again_at(since + MAX_DEFER_SECONDS)
+        self._serve_again_at(until)
         return True
 
     def _claim(self, ranks: list[Rank], waiter: Waiter, claims: dict[Rank, Precedence]) -> None:
-        turn = self.lines.precedence_of(waiter.line)
+        turn = self.lines.claim_of(waiter)
         for rank in ranks:
             claims.setdefault(rank, turn)
 
@@ -193,7 +220,9 @@ class Dispatcher:
                 return
 
     def _send(self, waiter: Waiter, demand: Demand, rank: Rank) -> None:
-        self.shedding.granted(waiter.line.tenant)
+        # Shedding judges by the pace of the line, which those that pass it do not move.
+        if self.lines.of(waiter.line).granted(waiter, time.monotonic()):
+            self.shedding.granted(waiter.line.tenant)
         self.end_wait(waiter, self._grant(waiter.ticket, demand, rank))
 
     def _grant(self, ticket: Ticket, demand: Demand, rank: Rank) -> Reservation:

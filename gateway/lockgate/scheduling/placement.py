@@ -6,17 +6,21 @@ up first.
 """
 
 import itertools
+import math
 import random
+import time
 from collections.abc import Sequence
 
 from lockgate.replicas.rank import Rank
+from lockgate.scheduling.bursts import Bursts
 from lockgate.scheduling.demand import Demand
 from lockgate.scheduling.policies import POLICIES
 from lockgate.scheduling.room import can_prefill
 from lockgate.table import Policy
 
-# Prompts that are this short in sum are better prefilled together.
-BATCH_TOKENS = 4096
+# Prompts that are this quick in sum, or this short, are better prefilled together.
+BATCH_SECONDS = 0.16
+MIN_BATCH_TOKENS = 1024
 # A long prompt lets such a batch finish first, since joining would delay it. It lets no endless series of them do so.
 COURTESY_SECONDS = 0.2
 # Deferring shorter prompts would cost more than it saves.
@@ -27,7 +31,7 @@ MIN_FREE_SLOTS = 8
 
 def is_backed_up(rank: Rank) -> bool:
     """Whether it has so much to prefill that any prompt which can be deferred would be."""
-    return rank.load.total.prefill_tokens > BATCH_TOKENS
+    return rank.load.total.prefill_tokens > _batch_tokens(rank)
 
 
 class Placement:
@@ -35,6 +39,7 @@ class Placement:
 
     def __init__(self) -> None:
         self.policy: Policy = "cache-aware"
+        self.bursts = Bursts()
         self._turns = itertools.count(random.randrange(2**16))
 
     def choose(self, ranks: list[Rank], demand: Demand) -> Rank:
@@ -57,18 +62,33 @@ class Placement:
         uses_cache = self.policy in ("cache-aware", "session")
         return uses_cache and demand.uncached_on(rank) < max(map(demand.uncached_on, among))
 
-    def should_defer(self, rank: Rank, demand: Demand, deferred_seconds: float) -> bool:
-        """Whether the request had better wait for this rank's queued prefill to end."""
-        queued = rank.load.total.prefill_tokens
-        if not queued or demand.prompt_tokens < MIN_DEFERRED_TOKENS or self.policy != "cache-aware":
-            return False
-        if rank.capacity - rank.load.total.candidates < MIN_FREE_SLOTS:
-            return False
+    def deferred_until(self, rank: Rank, demand: Demand, since: float) -> float:
+        """How long a request that could have started at `since` had better wait, unless the rank's prefill ends first.
+
+        It is a moment on `time.monotonic`, or 0 if the request has no reason to wait.
+        """
+        if demand.prompt_tokens < MIN_DEFERRED_TOKENS or self.policy != "cache-aware":
+            return 0
         # Embeddings are all about throughput.
-        if rank.contents.info.embeds:
-            return False
-        own = demand.uncached_on(rank) if deferred_seconds < COURTESY_SECONDS else 0
-        return queued + own > BATCH_TOKENS
+        if rank.capacity - rank.load.total.candidates < MIN_FREE_SLOTS or rank.contents.info.embeds:
+            return 0
+        if is_backed_up(rank):
+            return math.inf
+        queued = rank.load.total.prefill_tokens
+        batch_tokens = _batch_tokens(rank)
+        if queued + demand.prompt_tokens <= batch_tokens:
+            return 0
+        own = demand.uncached_on(rank)
+        until = 0.0
+        if queued and queued + own > batch_tokens:
+            until = since + COURTESY_SECONDS
+        if own > batch_tokens:
+            until = max(until, self.bursts.gathered_at(since, own / rank.costs.prefill_rate))
+        return until if until > time.monotonic() else 0
+
+
+def _batch_tokens(rank: Rank) -> float:
+    return max(BATCH_SECONDS * rank.costs.prefill_rate, MIN_BATCH_TOKENS)
 
 
 def _named(name: str, ranks: Sequence[Rank]) -> list[Rank]:

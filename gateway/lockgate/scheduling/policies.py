@@ -1,6 +1,5 @@
 """The rules that choose a rank. To add one, name it in `table.Policy` and give its function in `POLICIES`."""
 
-import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 
@@ -18,6 +17,11 @@ MISS_PRICE = 24
 CROWDING_PRICE = 512
 # Gateways that decide in the same instant would all pick the same idle rank, so each favours its own share.
 FOREIGN_SHARE_PRICE = 0.5
+# A second of streaming matters this much beside a second before the first token. No more steps than this are priced.
+STREAM_WEIGHT = 0.05
+PRICED_STEPS = 500
+# Speeds within this factor count as equal, or noise would draw a quiet model's prompts all to one cache.
+ALIKE_SPEEDS = 1.15
 
 Rule = Callable[[Sequence[Rank], Demand], Rank]
 """The ranks come in an order that turns with every request, so a rule spreads ties by taking the first."""
@@ -41,18 +45,32 @@ def cache_aware(ranks: Sequence[Rank], demand: Demand) -> Rank:
     # New tokens must be prefilled somewhere, and the best place is where that pauses the fewest streams.
     pause_price = new_tokens / (sum(loads) / len(loads) + 1)
     crowding_price = CROWDING_PRICE / (lightest + 1)
-    best = ranks[0]
-    best_price = math.inf
+    prices = []
     for position, rank in enumerate(ranks):
         excess = loads[position] - lightest
-        price = (pause_price + crowding_price * excess) * excess
-        price += rank.load.total.prefill_tokens + MISS_PRICE * uncached[position]
+        price = (pause_price + crowding_price * excess) * excess + MISS_PRICE * (uncached[position] - new_tokens)
+        if rank.load.total.prefill_tokens:
+            price += rank.load.run.tokens_left(rank.load.total.prefill_tokens)
         if rank.in_foreign_share:
             price += FOREIGN_SHARE_PRICE * new_tokens
-        if price < best_price:
-            best = rank
-            best_price = price
-    return best
+        prices.append(price)
+    # The shortest prompts are spread well enough by the number that run, and must cost the gateway little.
+    if demand.prefix_keys:
+        prices = _in_seconds([new_tokens + price for price in prices], ranks, demand)
+    return ranks[prices.index(min(prices))]
+
+
+def _in_seconds(prices: Sequence[float], ranks: Sequence[Rank], demand: Demand) -> list[float]:
+    """Turns prices in tokens into each rank's own time, and adds what the answer loses to slower steps there."""
+    rates = [rank.costs.prefill_rate for rank in ranks]
+    steps = [rank.costs.step_seconds(rank.load.total.candidates, rank.load.total.cache_tokens) for rank in ranks]
+    good_rate = max(rates) / ALIKE_SPEEDS
+    good_step = min(steps) * ALIKE_SPEEDS
+    weighted_steps = STREAM_WEIGHT * min(demand.max_tokens, PRICED_STEPS)
+    return [
+        price / min(rate, good_rate) + weighted_steps * max(step, good_step)
+        for price, rate, step in zip(prices, rates, steps, strict=True)
+    ]
 
 
 def session(ranks: Sequence[Rank], demand: Demand) -> Rank:

@@ -1,7 +1,8 @@
 """A backend's queue, where a request does all its waiting: for a replica to exist, for room on it, and for its prefill.
 
 This module bounds the waits, and `dispatcher.py` ends them with reservations. For that, `lines.py` says who goes next,
-`room.py` where a request fits, and `placement.py` which of those places is best.
+`backlog.py` in which order a key's own requests go, `room.py` where a request fits, and `placement.py`
+which of those places is best.
 """
 
 import asyncio
@@ -11,19 +12,20 @@ from collections.abc import Sequence
 from lockgate import awake, metrics
 from lockgate.errors import Unavailable
 from lockgate.replicas.rank import Rank
+from lockgate.replicas.targets import FIRST_TOKEN_SECONDS
+from lockgate.scheduling.backlog import order_of
 from lockgate.scheduling.demand import Demand
 from lockgate.scheduling.dispatcher import Dispatcher
 from lockgate.scheduling.door import Standing
 from lockgate.scheduling.gauge import TrafficGauge
 from lockgate.scheduling.hints import HintFeed
-from lockgate.scheduling.lines import Line, Waiter
 from lockgate.scheduling.reservation import Reservation
 from lockgate.scheduling.ticket import Ticket
+from lockgate.scheduling.waiter import Line, Waiter
 from lockgate.table import Limits, Policy
 
 RETRY_SECONDS = 2
-# A request counts as having come a second later for each this many uncached tokens, so cheap prompts go first.
-TOKENS_PER_SECOND_OF_ORDER = 12_500
+QUICK_REFUSAL_SECONDS = 2 * FIRST_TOKEN_SECONDS
 
 
 class Queue:
@@ -51,6 +53,7 @@ class Queue:
         self._dispatcher.placement.policy = policy
         self.door.is_enabled = policy == "cache-aware"
         self._limits = limits
+        self._lines.queue_seconds = limits.queue_seconds
 
     def set_ranks(self, ready: Sequence[Rank]) -> None:
         """Requests that none of these could serve leave the queue with no reservation."""
@@ -76,18 +79,18 @@ class Queue:
         standing = self.door.greet(ticket, demand, eligible) if self.door.follows(demand) else Standing.ORDINARY
         if reservation := self._dispatcher.grant_at_once(ticket, demand, standing, eligible):
             return reservation
-        order = ticket.arrived
         if standing is Standing.OUTSIDER:
             self.door.wait_outside(ticket, demand, eligible, self._limits.queue_seconds)
+            prefill_seconds = 0.0
         else:
-            order += min(map(demand.uncached_on, eligible)) / TOKENS_PER_SECOND_OF_ORDER
+            prefill_seconds = min(demand.uncached_on(rank) / rank.costs.prefill_rate for rank in eligible)
         with self._wait_seconds.time():
-            return await self._wait(ticket, demand, standing, order, self._limits.queue_seconds)
+            return await self._wait(ticket, demand, standing, prefill_seconds, self._limits.queue_seconds)
 
     async def wait_for_replica(self, ticket: Ticket, seconds: float) -> bool:
         """Waits until `wake` is called or the time is over. False if the queue has no place for the request."""
         try:
-            await self._wait(ticket, None, Standing.ORDINARY, ticket.arrived, seconds)
+            await self._wait(ticket, None, Standing.ORDINARY, 0.0, seconds)
         except Unavailable:
             return False
         return True
@@ -102,10 +105,17 @@ class Queue:
                 staying.add(waiter.line)
 
     async def _wait(
-        self, ticket: Ticket, demand: Demand | None, standing: Standing, order: float, seconds: float
+        self, ticket: Ticket, demand: Demand | None, standing: Standing, prefill_seconds: float, seconds: float
     ) -> Reservation | None:
-        line = self._dispatcher.line_of(ticket, demand, standing)
-        waiter = Waiter(ticket, demand, line, order, asyncio.get_running_loop().create_future(), since=time.monotonic())
+        waiter = Waiter(
+            ticket=ticket,
+            demand=demand,
+            line=self._dispatcher.line_of(ticket, demand, standing),
+            order=order_of(ticket.arrived, prefill_seconds, seconds),
+            result=asyncio.get_running_loop().create_future(),
+            since=time.monotonic(),
+            prefill_seconds=prefill_seconds,
+        )
         self._join(waiter)
         began_at = time.monotonic()
         timer = awake.Timer(seconds, lambda: self._expire(waiter, seconds))
@@ -130,27 +140,41 @@ class Queue:
             return
         if waiter.deferred_since is None:
             self._gauge.announce()
-        if self._is_hopeless(waiter):
-            self._turn_away(waiter, "queue_full", "has more waiting than it can serve in time")
+        if hopeless := self._find_hopeless(waiter):
+            self._turn_away(hopeless, "queue_full", "has more waiting than it can serve in time")
         elif self._lines.count > self._limits.max_queued_requests:
             loser = self._lines.least_deserving(waiter)
             if not loser.line.is_retry:
                 self._turn_away(loser, "queue_full", "is full, and so is its queue")
 
-    def _is_hopeless(self, newcomer: Waiter) -> bool:
+    def _find_hopeless(self, newcomer: Waiter) -> Waiter | None:
+        """The waiter that must leave, if the newcomer's line has become too long to be served in time."""
         if newcomer.demand is None or newcomer.line.is_retry:
-            return False
-        waiters = self._lines.of(newcomer.line)
+            return None
+        now = time.monotonic()
+        backlog = self._lines.of(newcomer.line)
+        waiters = backlog.late_ones(now)
+        if not waiters:
+            return None
+        if backlog.outgrows(self._limits.queue_seconds):
+            self._dispatcher.shedding.timed_out(newcomer.line.tenant)
         # The line of outsiders moves slowly by our own choice, which says nothing of how fast it could.
         if newcomer.line.standing is Standing.OUTSIDER and self.door.is_on_schedule(waiters[0].ticket):
-            return False
-        return self._dispatcher.shedding.refuses(
+            return None
+        is_too_long = self._dispatcher.shedding.refuses(
             newcomer.line.tenant,
             ahead=len(waiters) - 1,
             running=self.running,
             longest_wait=awake.seconds_since(waiters[0].since),
             queue_seconds=self._limits.queue_seconds,
         )
+        if not is_too_long:
+            return None
+        if not backlog.is_triaged:
+            return newcomer
+        # A refusal must be quick, so one that has waited for long keeps its place.
+        recent = [each for each in waiters if now - each.since < QUICK_REFUSAL_SECONDS]
+        return max(recent, key=lambda each: each.prefill_seconds, default=None)
 
     def _expire(self, waiter: Waiter, seconds: float) -> None:
         if waiter.result.done():
@@ -174,5 +198,6 @@ class Queue:
 
     def _turn_away(self, waiter: Waiter, code: str, why: str) -> None:
         if not self._dispatcher.send_instead_of_refusing(waiter):
+            self._lines.of(waiter.line).refused(time.monotonic())
             message = f"The backend {self._backend} {why}. Try again."
             self._dispatcher.end_wait(waiter, Unavailable(code, message, retry_after=RETRY_SECONDS))

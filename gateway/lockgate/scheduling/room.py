@@ -7,16 +7,23 @@ from lockgate.scheduling.demand import Demand
 
 # Past this many, further requests would only wait in the engine's own queue, which knows nothing of keys.
 STARTING_PER_RANK = 64
-# The rest of the cache is for answers that outgrow their price.
-USABLE_CACHE = 0.95
+# Answers may outgrow their price. So this much cache is left free for each, within these parts of the whole.
+SPARE_TOKENS = 256
+MIN_SPARE_CACHE = 0.01
+MAX_SPARE_CACHE = 0.05
+# In a triaged line, a request that is late leaves this part of the cache to those that can still be on time.
+ON_TIME_CACHE = 0.08
+# In a triaged line, a prefill waits while the streams need longer than this to make up for the earlier ones.
+FAVOURED_DEBT_SECONDS = 6.0
+LATE_DEBT_SECONDS = 1.0
 # An engine works through a wide request by degrees, so one is let in once these parts of it are free.
 WIDE_REQUEST_CACHE = 0.5
 WIDE_REQUEST_SLOTS = 0.5
 # A request that needs more than these parts of a rank may have to wait until one has all but emptied.
 LARGE_REQUEST_CACHE = 0.25
 LARGE_REQUEST_SLOTS = 0.25
-# An engine's streams stand still for no more prefill than this, or than one prompt.
-MAX_RUN_TOKENS = 32_768
+# Even a slow engine is not overcommitted by less prefill than this, which one long conversation can bring.
+OVERCOMMITTED_TOKENS = 65_536
 # A prompt this short need not wait for the streams' rest to end.
 SHORT_PROMPT_TOKENS = 1024
 
@@ -58,9 +65,11 @@ def has_room(rank: Rank, demand: Demand, output_tokens: int) -> bool:
     if demand.candidates > 1 and _slots_for(demand, rank) > rank.capacity - load.total.candidates:
         return False
     needed: float = demand.prompt_tokens + output_tokens
-    free = USABLE_CACHE * info.cache_tokens - load.total.cache_tokens
-    if needed <= free:
+    unused = info.cache_tokens - load.total.cache_tokens
+    most_spare = MAX_SPARE_CACHE * info.cache_tokens
+    if needed <= unused - most_spare:
         return True
+    free = unused - min(max(SPARE_TOKENS * load.total.candidates, MIN_SPARE_CACHE * info.cache_tokens), most_spare)
     needed -= load.blocks.covered_tokens(demand.prefix_keys)
     if demand.candidates > 1:
         needed = min(needed, WIDE_REQUEST_CACHE * info.cache_tokens)
@@ -70,6 +79,23 @@ def has_room(rank: Rank, demand: Demand, output_tokens: int) -> bool:
 def _slots_for(demand: Demand, rank: Rank) -> int:
     """The slots that must be free. A very wide request would otherwise wait until the rank is all but idle."""
     return min(demand.candidates, int(WIDE_REQUEST_SLOTS * rank.capacity))
+
+
+def late_reserve(rank: Rank) -> int:
+    """The cache memory that a late request in a triaged line leaves free."""
+    return int(ON_TIME_CACHE * rank.contents.info.cache_tokens) if _has_streams_to_pace(rank) else 0
+
+
+def paced_start(rank: Rank, *, gives_way: bool) -> float:
+    """From when a request of a triaged line may be prefilled without costing the rank's streams their target."""
+    if not _has_streams_to_pace(rank):
+        return 0.0
+    return rank.load.run.repaid_at - (LATE_DEBT_SECONDS if gives_way else FAVOURED_DEBT_SECONDS)
+
+
+def _has_streams_to_pace(rank: Rank) -> bool:
+    """An engine that is too slow for the targets is never held back for them."""
+    return rank.load.run.share < 1 and rank.load.total.candidates > 0 and not rank.contents.info.embeds
 
 
 def kept_for(ranks: list[Rank], demand: Demand, output_tokens: int) -> list[Rank]:
@@ -89,9 +115,10 @@ def kept_for(ranks: list[Rank], demand: Demand, output_tokens: int) -> list[Rank
 def is_overcommitted(rank: Rank) -> bool:
     """Whether it has been given more than it has room for, so that one more request would only lengthen its queue."""
     load = rank.load
-    if load.total.candidates >= rank.capacity or load.run.tokens > 2 * MAX_RUN_TOKENS:
+    if load.total.candidates >= rank.capacity or load.run.tokens > max(2 * load.run.max_tokens, OVERCOMMITTED_TOKENS):
         return True
-    return load.total.cache_tokens > rank.contents.info.cache_tokens
+    # Ordinary requests alone can all but fill a cache, and their prices include output that is yet to come.
+    return load.total.cache_tokens > (1 + MAX_SPARE_CACHE) * rank.contents.info.cache_tokens
 
 
 def can_prefill(rank: Rank, demand: Demand) -> bool:
@@ -101,7 +128,7 @@ def can_prefill(rank: Rank, demand: Demand) -> bool:
     if info.embeds:
         return True
     if run.tokens:
-        return run.tokens + demand.uncached_on(rank) <= MAX_RUN_TOKENS
+        return run.tokens + demand.uncached_on(rank) <= run.max_tokens
     if demand.prompt_tokens <= SHORT_PROMPT_TOKENS or not rank.load.total.candidates:
         return True
     return time.monotonic() >= run.rest_until or demand.uncached_on(rank) <= SHORT_PROMPT_TOKENS

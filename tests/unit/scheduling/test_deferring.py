@@ -3,8 +3,7 @@
 import pytest
 
 from lockgate.replicas.replica import Problem
-from lockgate.scheduling import dispatcher, placement
-from lockgate.scheduling import queue as queue_module
+from lockgate.scheduling import backlog, dispatcher, placement
 from tests.support import replicas as support
 from tests.support.replicas import queue_for, ranks, settle, text
 
@@ -13,7 +12,8 @@ from tests.support.replicas import queue_for, ranks, settle, text
 def timeless(monkeypatch):
     """Time decides nothing here, however slow the machine."""
     monkeypatch.setattr(dispatcher, "MAX_DEFER_SECONDS", 3600)
-    monkeypatch.setattr(queue_module, "TOKENS_PER_SECOND_OF_ORDER", 1)
+    monkeypatch.setattr(backlog, "ORDER_PER_PREFILL", 25_000)
+    monkeypatch.setattr(backlog, "PATIENCE_SHARE", 1000)
     monkeypatch.setattr(placement, "COURTESY_SECONDS", 3600)
 
 
@@ -55,7 +55,7 @@ async def test_cheap_prompts_go_first_and_together():
 
 
 async def test_a_long_prompt_that_has_waited_goes_before_a_newer_cheaper_one(monkeypatch):
-    monkeypatch.setattr(queue_module, "TOKENS_PER_SECOND_OF_ORDER", 10**12)
+    monkeypatch.setattr(backlog, "ORDER_PER_PREFILL", 0)
     queue = queue_for(ranks(1))
     running = await (await ask(queue, 0, 10_000))
     long, short = await ask(queue, 1, 30_000), await ask(queue, 2, 500)
