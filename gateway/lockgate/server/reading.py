@@ -40,7 +40,8 @@ _COPIES_WHILE_PARSING = 3
 _BYTES_FOR_THE_WORKER = 64 * 2**20
 
 # A document that is parsed again waits for this share of the budget, which is to say for other heavy work to end.
-_SECOND_TRY_SHARE = 0.7
+# With more, it could wait in vain on a gateway whose heap has grown since it was last idle.
+_SECOND_TRY_SHARE = 0.55
 
 _worker = WorkerProcess("bodies")
 _worker_is_free = asyncio.Lock()
