@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from lockgate.engine.grpc import READ_AHEAD, GrpcTransport
+from lockgate.engine.grpc import GrpcTransport
 from lockgate.engine.transport import EngineCall, EngineRequest
 from lockgate.errors import EngineSilent, EngineUnreachable
 from lockgate.table import Limits
@@ -103,8 +103,17 @@ def test_an_engine_that_is_down_or_draining_is_out_until_it_is_back(gateway, new
 
 async def test_a_request_that_never_arrived_is_not_blamed_for_a_death():
     transport = GrpcTransport(f"127.0.0.1:{free_port()}")
+    stream = await transport.generate(long_call("a"), Limits())
     with pytest.raises(EngineUnreachable):
-        await transport.generate(long_call("a"), Limits())
+        await read(stream)
+    stream.close([0])
+    await transport.close()
+
+
+async def test_an_http_port_is_named_as_one_that_takes_no_grpc(new_engine):
+    transport = GrpcTransport(f"127.0.0.1:{new_engine().port}")
+    with pytest.raises(EngineUnreachable, match="does not accept gRPC"):
+        await transport.describe()
     await transport.close()
 
 
@@ -115,8 +124,8 @@ async def read(stream):
 
 
 async def test_an_unread_stream_waits_alone_and_a_silent_one_fails(new_grpc, monkeypatch):
-    monkeypatch.setenv("grpc_proxy", f"http://127.0.0.1:{free_port()}")
-    monkeypatch.setenv("no_grpc_proxy", "")
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("no_proxy", "")
     engine = new_grpc()
     transport = GrpcTransport(f"127.0.0.1:{engine.port}")
     unread = await transport.generate(long_call("a"), Limits())
@@ -128,8 +137,10 @@ async def test_an_unread_stream_waits_alone_and_a_silent_one_fails(new_grpc, mon
     with pytest.raises(EngineSilent):
         await read(stalled)
 
-    assert len(await read(unread)) == READ_AHEAD
-    assert await asyncio.wait_for(read(unread), 30)
+    frames = []
+    while len(frames) < 1000:
+        frames += await asyncio.wait_for(read(unread), 30)
+    assert [frame.meta_info.completion_tokens for frame in frames] == list(range(1, 1001))
     unread.close([0])
     stalled.close([0])
     await eventually(lambda: not engine.open_streams)

@@ -2,41 +2,28 @@
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing
 from typing import TypeVar
 
 from google.protobuf.message import DecodeError, Message
-from grpc import ChannelConnectivity, StatusCode, aio
 
 from lockgate import awake
 from lockgate.engine import sglang_pb2
 from lockgate.engine.aborts import Aborts
+from lockgate.engine.grpc_calls import Call, Channel, Refused, unreachable
 from lockgate.engine.grpc_messages import SERVICE, generate_request, read_grpc_info, read_item, read_large_item
 from lockgate.engine.inbox import Inbox
 from lockgate.engine.large_frames import LARGE_FRAME_BYTES, decode_large
 from lockgate.engine.transport import EngineCall, EngineInfo, Frame, RawFrame
-from lockgate.errors import EngineLost, EngineSilent, EngineUnreachable, ReplicaFault, SchedulerSilent
+from lockgate.errors import EngineLost, EngineSilent, ReplicaFault, SchedulerSilent, StaleConnection
 from lockgate.table import Limits
 
 # The engine has this long to answer anything but a generation or a health check.
 CONTROL_SECONDS = 4.0
+CONTROL_CONNECT_SECONDS = 3.0
 HEALTH_SECONDS = 1.0
-# A stream stops reading at this many unread frames. HTTP/2's flow control then holds back that stream alone.
-READ_AHEAD = 64
-
-_CHANNEL_OPTIONS = [
-    ("grpc.enable_http_proxy", 0),
-    ("grpc.service_config_disable_resolution", 1),
-    # The pipeline does the retrying, and it must see every failure.
-    ("grpc.enable_retries", 0),
-    # By default the pause between connection attempts grows to two minutes, and a new channel inherits it.
-    ("grpc.initial_reconnect_backoff_ms", 100),
-    ("grpc.max_reconnect_backoff_ms", 1000),
-    ("grpc.use_local_subchannel_pool", 1),
-    # A long prompt's log probabilities come in one item.
-    ("grpc.max_receive_message_length", 256 * 2**20),
-]
-_HTTP_STATUS = {StatusCode.INVALID_ARGUMENT: 400, StatusCode.OUT_OF_RANGE: 400, StatusCode.RESOURCE_EXHAUSTED: 503}
+# An item has the same scores in half the bytes that JSON takes.
+_LARGE_ITEM_BYTES = LARGE_FRAME_BYTES // 2
 
 Answer = TypeVar("Answer", bound=Message)
 
@@ -44,9 +31,7 @@ Answer = TypeVar("Answer", bound=Message)
 class GrpcStream:
     """The `EngineStream` of one `Generate` call. A task reads its items into the inbox."""
 
-    def __init__(
-        self, transport: "GrpcTransport", rpc: "aio.UnaryStreamCall[bytes, bytes]", call: EngineCall, limits: Limits
-    ) -> None:
+    def __init__(self, transport: "GrpcTransport", rpc: Call, call: EngineCall, limits: Limits) -> None:
         self.inbox: Inbox[RawFrame] = Inbox(
             first_seconds=limits.first_token_seconds, stall_seconds=limits.stall_seconds
         )
@@ -66,41 +51,35 @@ class GrpcStream:
         self._transport.streams.discard(self)
         self.inbox.close()
         self._receiving.cancel()
-        self._rpc.cancel()
+        self._rpc.close()
 
     async def _receive(self) -> None:
         inbox = self.inbox
+        call = self._call
         try:
-            while True:
-                data = await self._rpc.read()
-                if not isinstance(data, bytes):
-                    break
-                # An item has the same scores in half the bytes that JSON takes.
-                is_large = len(data) > LARGE_FRAME_BYTES // 2 and self._call.logprobs is not None
-                frame = (
-                    await decode_large(read_large_item, data, self._call) if is_large else read_item(data, self._call)
-                )
-                inbox.put([frame])
-                if len(inbox.items) >= (READ_AHEAD if self._call.logprobs is None else 1):
-                    caught_up = asyncio.Event()
-                    inbox.paused.append(caught_up.set)
-                    await caught_up.wait()
-        except aio.AioRpcError as error:
-            if fault := _connection_fault(error):
-                inbox.fail(fault)
-            else:
-                inbox.put([Frame(error={"code": _HTTP_STATUS.get(error.code(), 500)})])
+            while items := await self._rpc.read():
+                if call.logprobs is None:
+                    inbox.put([read_item(item, call) for item in items])
+                else:
+                    inbox.put([await _read_scored_item(item, call) for item in items])
+                if inbox.items:
+                    await inbox.wait_for_reader()
+        except ReplicaFault as fault:
+            inbox.fail(fault)
+        except Refused as refusal:
+            inbox.put([Frame(error={"code": refusal.http_status})])
+        except Exception as error:
+            inbox.fail_reader(error)
         finally:
             inbox.finish()
 
 
 class GrpcTransport:
-    """The `Transport` to one engine, with every call on one gRPC channel."""
+    """The `Transport` to one engine over gRPC."""
 
     def __init__(self, address: str) -> None:
         self.streams: set[GrpcStream] = set()
-        self._channel = aio.insecure_channel(f"dns:///{address}", _CHANNEL_OPTIONS)
-        self._generate: aio.UnaryStreamMultiCallable[bytes, bytes] = self._channel.unary_stream(SERVICE + "Generate")
+        self._channel = Channel(address)
         self._aborts = Aborts()
 
     async def describe(self) -> EngineInfo:
@@ -122,8 +101,7 @@ class GrpcTransport:
         """SGLang reports no load over gRPC."""
 
     async def generate(self, call: EngineCall, limits: Limits) -> GrpcStream:
-        await self._connect(limits.connect_seconds)
-        rpc = self._generate(generate_request(call))
+        rpc = Call(self._channel, SERVICE + "Generate", generate_request(call), limits.connect_seconds)
         stream = GrpcStream(transport=self, rpc=rpc, call=call, limits=limits)
         self.streams.add(stream)
         return stream
@@ -141,7 +119,7 @@ class GrpcTransport:
 
     async def close(self) -> None:
         await self._aborts.finish()
-        await self._channel.close(grace=None)
+        await self._channel.close()
 
     async def _hear_scheduler(self) -> None:
         """The scheduler itself answers this call, between two of its steps."""
@@ -150,40 +128,34 @@ class GrpcTransport:
         except EngineSilent:
             raise SchedulerSilent("engine_stalled", "The engine's scheduler has stopped.") from None
 
-    async def _connect(self, seconds: float) -> None:
-        """Connects before a call, to tell a request that never arrived from one under which the engine died."""
-        channel = self._channel
-        if channel.get_state() is ChannelConnectivity.READY:
-            return
-        with suppress(TimeoutError):
-            async with awake.timeout(seconds):
-                state = channel.get_state(try_to_connect=True)
-                while state is not ChannelConnectivity.TRANSIENT_FAILURE:
-                    if state is ChannelConnectivity.READY:
-                        return
-                    await channel.wait_for_state_change(state)
-                    state = channel.get_state(try_to_connect=True)
-        raise EngineUnreachable("engine_unreachable", "The engine does not accept gRPC connections.")
-
     async def _ask(
         self, method: str, answer_type: type[Answer], *, request: bytes = b"", seconds: float = CONTROL_SECONDS
     ) -> Answer:
-        """Calls a method that has one answer."""
-        await self._connect(CONTROL_SECONDS)
-        not_sglang = ReplicaFault("engine_not_sglang", f"The engine does not answer {SERVICE}{method} as SGLang does.")
-        rpc: aio.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(SERVICE + method)
+        """Calls a method that has one answer and is safe to repeat, and repeats it if the connection was stale."""
         try:
-            return answer_type.FromString(await rpc(request, timeout=seconds))
-        except aio.AioRpcError as error:
-            raise _connection_fault(error) or not_sglang from None
-        except DecodeError:
-            raise not_sglang from None
+            return await self._ask_once(method, answer_type, request, seconds)
+        except StaleConnection:
+            return await self._ask_once(method, answer_type, request, seconds)
+
+    async def _ask_once(self, method: str, answer_type: type[Answer], request: bytes, seconds: float) -> Answer:
+        with closing(Call(self._channel, SERVICE + method, request, CONTROL_CONNECT_SECONDS)) as rpc:
+            try:
+                async with awake.timeout(seconds):
+                    (answer,) = await rpc.read()
+                    if await rpc.read():
+                        raise Refused
+                return answer_type.FromString(answer)
+            except TimeoutError:
+                raise EngineSilent("engine_stalled", "The engine stopped answering.") from None
+            except EngineLost as fault:
+                # An HTTP/1.1 port accepts the connection, and then closes it.
+                if not rpc.was_answered and not isinstance(fault, StaleConnection):
+                    raise unreachable() from None
+                raise
+            except (Refused, DecodeError, ValueError):
+                message = f"The engine does not answer {SERVICE}{method} as SGLang does."
+                raise ReplicaFault("engine_not_sglang", message) from None
 
 
-def _connection_fault(error: aio.AioRpcError) -> ReplicaFault | None:
-    """Gives None for a status that the engine itself chose as its answer."""
-    if error.code() in (StatusCode.UNAVAILABLE, StatusCode.CANCELLED):
-        return EngineLost("engine_disconnected", "The engine is shutting down, or the connection to it broke.")
-    if error.code() is StatusCode.DEADLINE_EXCEEDED:
-        return EngineSilent("engine_stalled", "The engine stopped answering.")
-    return None
+async def _read_scored_item(item: bytes, call: EngineCall) -> RawFrame:
+    return await decode_large(read_large_item, item, call) if len(item) > _LARGE_ITEM_BYTES else read_item(item, call)

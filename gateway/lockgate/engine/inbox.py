@@ -56,6 +56,12 @@ class Inbox(Generic[Item]):
         except Exception as error:
             self.fail_reader(error)
 
+    async def wait_for_reader(self) -> None:
+        """Holds a sender back until the reader has taken all the items and waits for more."""
+        caught_up = asyncio.Event()
+        self.paused.append(caught_up.set)
+        await caught_up.wait()
+
     def finish(self) -> None:
         """Notes that one sender has no more to send."""
         self._senders -= 1

@@ -130,9 +130,7 @@ class WideResponse(StreamedResponse):
         if frames:
             self._inbox.put(frames)
         if self._inbox.items:
-            caught_up = asyncio.Event()
-            self._inbox.paused.append(caught_up.set)
-            await caught_up.wait()
+            await self._inbox.wait_for_reader()
 
     def _release_large_frame(self) -> None:
         if self._has_large_frame:
