@@ -1,14 +1,18 @@
 """A load for each thing that users call, at a given scale. Scale 1 is about 800 tokens in and 100 out."""
 
+import base64
 import json
-from collections.abc import Callable, Iterable
+from array import array
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from benchmarks import model
 from benchmarks.client import Answer, WrongAnswer
+from benchmarks.engines.jobs import TEMPERATURES
 from benchmarks.load import FRESH, PROSE, Load, chat_load, conversation
 
 USERS = 8
+ALTERNATIVES = 5
 _NOTE_TOOL = {"name": "note", "parameters": {"type": "object", "properties": {"text": {"type": "string"}}}}
 
 Pieces = Callable[[Any], Iterable[str | None]]
@@ -43,8 +47,8 @@ def _chat_stream(scale: int, of_choice: Pieces, expected: str, **fields: object)
     )
 
 
-def chat_streamed(scale: int) -> Load:
-    return chat_load(USERS, 100 * scale, lambda user: _messages(user, scale), stream=True)
+def chat_streamed(scale: int, *, same_events: bool = False) -> Load:
+    return chat_load(USERS, 100 * scale, lambda user: _messages(user, scale), stream=True, same_events=same_events)
 
 
 def chat_buffered(scale: int) -> Load:
@@ -100,24 +104,42 @@ def reasoning(scale: int) -> Load:
     return _chat_stream(scale, lambda choice: [choice["delta"].get("reasoning_content")], expected)
 
 
-def logprobs(scale: int) -> Load:
+def logprobs(scale: int, *, same_events: bool = False) -> Load:
     return _chat_stream(
         scale,
-        lambda choice: (scored["token"] for scored in (choice.get("logprobs") or {}).get("content") or ()),
+        _scored_tokens,
         model.prose(100 * scale),
         logprobs=True,
-        top_logprobs=5,
+        top_logprobs=ALTERNATIVES,
+        temperature=TEMPERATURES[False, same_events],
     )
 
 
+def _scored_tokens(choice: Any) -> Iterator[str]:
+    for scored in (choice.get("logprobs") or {}).get("content") or ():
+        if len(scored["top_logprobs"]) != ALTERNATIVES:
+            raise WrongAnswer(f"A token has the wrong alternatives: {scored}")
+        yield scored["token"]
+
+
 def embeddings(scale: int) -> Load:
-    """Eight texts of 100 tokens for each step of scale."""
+    """Eight texts of 100 tokens for each step of scale, in base64 as OpenAI's libraries ask for them."""
     texts = [PROSE[start : start + 425] for start in range(0, 3400 * scale, 425)]
-    body = json.dumps({"model": model.NAME, "input": texts, "encoding_format": "base64"}).encode()
+    return _embeddings(texts, len(texts), "base64")
+
+
+def one_embedding(scale: int) -> Load:
+    """One text of 100 tokens for each step of scale, as numbers."""
+    return _embeddings(PROSE[: 425 * scale], 1, "float")
+
+
+def _embeddings(texts: str | list[str], count: int, form: str) -> Load:
+    body = json.dumps({"model": model.NAME, "input": texts, "encoding_format": form}).encode()
+    expected = [array("f", model.vector())] * count
 
     def check(answer: Answer) -> None:
-        widths = [len(item["embedding"].rstrip("=")) * 6 // 32 for item in json.loads(answer.body)["data"]]
-        if widths != [model.EMBEDDING_WIDTH] * len(texts):
-            raise WrongAnswer(f"The vectors have the widths {widths}.")
+        given = [item["embedding"] for item in json.loads(answer.body)["data"]]
+        if [array("f", base64.b64decode(each) if form == "base64" else each) for each in given] != expected:
+            raise WrongAnswer(f"The vectors are not the engine's: {answer.body[:200]!r}")
 
     return Load(USERS, 0, lambda _: body, check, "/v1/embeddings")

@@ -17,14 +17,14 @@ from statistics import median
 import uvloop
 
 from benchmarks import model
-from benchmarks.cpu import BURST, LOADS, NEW, PACED, SHORT, WARM, microseconds
+from benchmarks.cpu import BURST, LOADS, NEW, PACED, SAME_PACED, SHORT, WARM, microseconds
 from benchmarks.gateways import backend, lockgates
 from benchmarks.load import measure, warm_up
 from benchmarks.processes import Stage, prepare_driver
 from benchmarks.tables import table
 
 ROOT = Path(__file__).parents[1]
-ROWS = {"burst": BURST, "paced": PACED, "short": SHORT, "warm": WARM, "new": NEW}
+ROWS = {"same": SAME_PACED, "burst": BURST, "paced": PACED, "short": SHORT, "warm": WARM, "new": NEW}
 SAMPLE_SECONDS = 0.5
 WORST_RATIO = 1.1
 

@@ -6,14 +6,16 @@ from dataclasses import replace
 from functools import partial
 from statistics import median
 
-from benchmarks.gateways import LAUNCHERS, LITELLM, LOCKGATE, SMG_GRPC, SMG_HTTP, Gateway
+from benchmarks.gateways import LAUNCHERS, LITELLM, LOCKGATE, LOCKGATE_GRPC, SMG_GRPC, SMG_HTTP, Gateway
 from benchmarks.load import Load, Sample, chat_load, long_chat, measure, percentile, short_chat, warm_up
 from benchmarks.options import Options
 from benchmarks.processes import Stage
 from benchmarks.tables import Comparison, Section, figure, table
 
-BURST = "Token in a burst"
-PACED = "Paced token"
+SAME_PACED = "Paced token, same events"
+SAME_BURST = "Token in a burst, same events"
+PACED = "Paced token, own interval"
+BURST = "Token in a burst, own interval"
 SHORT = "Short request"
 WARM = "8k-token prompt, warm"
 NEW = "8k-token prompt, new"
@@ -22,17 +24,21 @@ MEMORY = "Memory after these runs"
 MEMORY_LIMIT = 250.0
 
 LOADS = {
+    SAME_PACED: chat_load(256, 100, short_chat, stream=True, paced=True, same_events=True),
+    SAME_BURST: chat_load(64, 512, short_chat, stream=True, same_events=True),
+    PACED: chat_load(256, 100, short_chat, stream=True, paced=True),
     BURST: chat_load(64, 512, short_chat, stream=True),
-    PACED: chat_load(256, 200, short_chat, stream=True, paced=True),
     SHORT: chat_load(64, 16, short_chat, stream=False),
     WARM: chat_load(16, 16, long_chat, stream=False),
     NEW: chat_load(16, 16, partial(long_chat, new=True), stream=False),
     FIRST: chat_load(1, 2, short_chat, stream=True, paced=True),
 }
+_PER_TOKEN = (SAME_PACED, SAME_BURST, PACED, BURST)
 _TARGETS = [
-    *((row, SMG_GRPC, 0.5) for row in (BURST, SHORT, WARM, NEW)),
-    (BURST, SMG_HTTP, 0.5),
-    *((row, SMG_HTTP, 1.0) for row in (PACED, SHORT, FIRST)),
+    *((SAME_PACED, peer, 1.0) for peer in (SMG_GRPC, SMG_HTTP)),
+    *((SAME_BURST, peer, 0.5) for peer in (SMG_GRPC, SMG_HTTP)),
+    *((row, SMG_GRPC, 0.5) for row in (SHORT, WARM, NEW)),
+    *((row, SMG_HTTP, 1.0) for row in (SHORT, FIRST)),
 ]
 _DIRECT = "no gateway"
 
@@ -40,14 +46,22 @@ _DIRECT = "no gateway"
 def _load_for(row: str, gateway: str) -> Load:
     load = LOADS[row]
     # It would need minutes for the full number.
-    return replace(load, users=load.users // 16) if gateway == LITELLM and row in (BURST, PACED) else load
+    return replace(load, users=load.users // 16) if gateway == LITELLM and row in _PER_TOKEN else load
+
+
+def _takes_part(gateway: str, row: str, round_number: int) -> bool:
+    # The peers ask for no interval, so these rows would repeat the two before them.
+    if row in (PACED, BURST):
+        return gateway in (LOCKGATE, LOCKGATE_GRPC)
+    # Its figures are so far from the others that noise does not matter.
+    return gateway != LITELLM or round_number == 0
 
 
 def microseconds(row: str, sample: Sample) -> float:
     """The figure that a row reports for one sample."""
     if row == FIRST:
         return median(answer.first_token_seconds for answer in sample.answers) * 1e6
-    return sample.microseconds_per_request / (LOADS[row].tokens if row in (BURST, PACED) else 1)
+    return sample.microseconds_per_request / (LOADS[row].tokens if row in _PER_TOKEN else 1)
 
 
 def _gap_cell(gaps: list[tuple[float, float]]) -> str:
@@ -69,14 +83,18 @@ async def run(options: Options) -> Section:
     gaps: defaultdict[tuple[str, str], list[tuple[float, float]]] = defaultdict(list)
     with Stage(pinned=True) as stage:
         engines = await stage.engines(http=2, grpc=2)
-        gateways = {name: await LAUNCHERS[name](stage, engines).ready() for name in names}
+        gateways = {name: LAUNCHERS[name](stage, engines) for name in names}
         for gateway in gateways.values():
+            await gateway.ready()
             await measure(gateway, LOADS[SHORT], 0.3)
         direct = {_DIRECT: Gateway(engines.process, engines.http_ports[0])}
-        for _ in range(options.rounds):
+        for round_number in range(options.rounds):
             for row in LOADS:
                 for name, gateway in (gateways | direct if row == FIRST else gateways).items():
-                    await measure(gateway, warm_up(paced=row in (PACED, FIRST)), 0)
+                    if not _takes_part(name, row, round_number):
+                        continue
+                    if row not in (SAME_PACED, SAME_BURST):
+                        await measure(gateway, warm_up(paced=row in (PACED, FIRST)), 0)
                     sample = await measure(gateway, _load_for(row, name), options.sample_seconds)
                     runs[row, name].append(microseconds(row, sample))
                     gaps[row, name].append((percentile(sample.gaps, 0.5), percentile(sample.gaps, 0.99)))
@@ -89,9 +107,10 @@ async def run(options: Options) -> Section:
     for row, load in LOADS.items():
         what = "µs" if row == FIRST else "µs of CPU"
         users = "1 client" if load.users == 1 else f"{load.users} clients"
-        rows.append([f"{row}, {what}", f"{users}, {load.tokens} tokens", *(figures[row, name] for name in names)])
-        if row in (BURST, PACED):
+        cells = [figures.get((row, name), "") for name in names]
+        rows.append([f"{row}, {what}", f"{users}, {load.tokens} tokens", *cells])
+        if row in (SAME_PACED, PACED):
             rows.append(["↳ gap between reads, ms, p50 / p99", "", *(_gap_cell(gaps[row, name]) for name in names)])
     rows.append([f"{MEMORY}, MB", "", *(figures[MEMORY, name] for name in names)])
-    method = f"Medians of {options.rounds} interleaved runs of at least {options.sample_seconds:g} s."
+    method = f"Medians of {options.rounds} interleaved runs of at least {options.sample_seconds:g} s; one for {LITELLM}."
     return Section(f"{table(['', 'Load', *names], rows, labels=2)}\n\n{method}", list(_comparisons(figures)))

@@ -1,9 +1,10 @@
-"""Lockgate alone: everything else that users call, and large route tables, each at one size and at ten times that."""
+"""Everything else that users call, and large route tables, each at one size and at ten times that."""
 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from statistics import median
 
 import httpx
@@ -11,7 +12,7 @@ from websockets.exceptions import WebSocketException
 
 from benchmarks import calls, model, modelsocket
 from benchmarks.client import WrongAnswer
-from benchmarks.gateways import LOCKGATE, Gateway, backend, lockgates
+from benchmarks.gateways import LAUNCHERS, LOCKGATE, LOCKGATE_GRPC, SMG_GRPC, Gateway, backend, lockgates
 from benchmarks.load import Load, measure
 from benchmarks.options import Options
 from benchmarks.processes import Engines, Stage
@@ -19,6 +20,9 @@ from benchmarks.tables import Section, table
 from lockgate.table import BackendRoute
 
 SCALES = (1, 10)
+_SIZES = ("Usual size", "Ten times that", "Growth")
+# Each is a number of models, and the replicas of each model.
+FLEETS = ((1, 1), (20, 1), (200, 1), (1, 50), (1, 500))
 # A whole round of health checks.
 IDLE_SECONDS = 10
 
@@ -49,10 +53,19 @@ _PLAIN: dict[str, Measure] = {
     "Chat with 5 log probabilities a token": _http(calls.logprobs),
     "Chat with a new prompt of 10k tokens, 16 out": _http(calls.long_prompt),
 }
+_ON_GRPC = {
+    "Chat, streamed, engines on gRPC": _http(calls.chat_streamed),
+    "Chat with 5 log probabilities a token, engines on gRPC": _http(calls.logprobs),
+}
+_SAME_EVENTS = {
+    "Chat, streamed": _http(partial(calls.chat_streamed, same_events=True)),
+    "Chat with 5 log probabilities a token": _http(partial(calls.logprobs, same_events=True)),
+}
+_ONE_EMBEDDING = "Embedding of one text, as numbers"
 # The engines' flags, the backend that the gateway is given, and what is measured on it.
 _SETUPS: list[tuple[Sequence[str], Callable[[Engines], BackendRoute], dict[str, Measure]]] = [
     ([], lambda engines: backend(engines.http), _PLAIN),
-    ([], lambda engines: backend(engines.grpc), {"Chat, streamed, engines on gRPC": _http(calls.chat_streamed)}),
+    ([], lambda engines: backend(engines.grpc), _ON_GRPC),
     (
         ["--style", "tool"],
         lambda engines: backend(engines.http, tool_format="hermes"),
@@ -66,7 +79,7 @@ _SETUPS: list[tuple[Sequence[str], Callable[[Engines], BackendRoute], dict[str, 
     (
         ["--embed"],
         lambda engines: backend(engines.http, task="embed"),
-        {"Embeddings of 8 texts": _http(calls.embeddings)},
+        {"Embeddings of 8 texts, in base64": _http(calls.embeddings)},
     ),
 ]
 
@@ -86,40 +99,72 @@ async def _microseconds(how: Measure, gateway: Gateway, scale: int, options: Opt
     return median([await how(gateway, scale, options.sample_seconds / 3) for _ in range(options.rounds)])
 
 
+async def _both_sizes(how: Measure, gateway: Gateway, options: Options) -> list[object]:
+    """The cells for the usual size, for ten times that, and for the growth."""
+    try:
+        await how(gateway, 1, 0.1)
+        small, large = [await _microseconds(how, gateway, scale, options) for scale in SCALES]
+    except (WrongAnswer, WebSocketException) as error:
+        print(error)
+        return ["**failed**", "", ""]
+    return [small, large, f"{large / small:.1f}×"]
+
+
 async def _calls(options: Options) -> str:
     rows = []
     for flags, route, measures in _SETUPS:
         with Stage(pinned=True) as stage:
             gateway = await _serving(stage, [route(await stage.engines(*flags, http=2, grpc=2))])
-            for name, how in measures.items():
-                try:
-                    await how(gateway, 1, 0.1)
-                    small, large = [await _microseconds(how, gateway, scale, options) for scale in SCALES]
-                    rows.append([name, small, large, f"{large / small:.1f}×"])
-                except (WrongAnswer, WebSocketException) as error:
-                    print(f"{name}: {error}")
-                    rows.append([name, "**failed**", "", ""])
-    return table(["CPU per request, µs", "Usual size", "Ten times that", "Growth"], rows)
+            rows += [[name, *await _both_sizes(how, gateway, options)] for name, how in measures.items()]
+    return table(["CPU per request, µs", *_SIZES], rows)
 
 
-async def _fleet(models: int, replicas: int, options: Options) -> list[object]:
+async def _beside_smg(options: Options) -> str:
+    """smg does Lockgate's job, from the template to the text, only for engines on gRPC."""
+    rows = []
+    names = [name for name in (LOCKGATE, LOCKGATE_GRPC, SMG_GRPC) if name in options.gateways]
     with Stage(pinned=True) as stage:
-        urls = (await stage.engines(http=models * replicas)).http
-        names = [model.NAME, *(f"model-{number}" for number in range(1, models))]
-        began = time.monotonic()
-        gateway = await _serving(stage, [backend(urls[number::models], name) for number, name in enumerate(names)])
-        start_up = time.monotonic() - began
-        await asyncio.sleep(1.5)  # The last of start-up is not idleness.
-        busy = gateway.process.cpu_seconds()
-        await asyncio.sleep(idle_seconds := 1 if options.quick else IDLE_SECONDS)
-        idle = (gateway.process.cpu_seconds() - busy) / idle_seconds
-        request = await _microseconds(_http(calls.chat_buffered), gateway, 1, options)
-        return [models, replicas, start_up, f"{idle:.1%}", request, gateway.process.megabytes()]
+        engines = await stage.engines(http=2, grpc=2)
+        gateways = {name: await LAUNCHERS[name](stage, engines).ready() for name in names}
+        for call, how in _SAME_EVENTS.items():
+            rows += [[call, name, *await _both_sizes(how, gateway, options)] for name, gateway in gateways.items()]
+        embedding_engines = await stage.engines("--embed", http=2)
+        embedders = {LOCKGATE: await _serving(stage, [backend(embedding_engines.http, task="embed")])}
+        if SMG_GRPC in gateways:
+            embedders[SMG_GRPC] = gateways[SMG_GRPC]
+        for name, gateway in embedders.items():
+            rows.append([_ONE_EMBEDDING, name, *await _both_sizes(_http(calls.one_embedding), gateway, options)])
+    return table(["CPU per request with the same events, µs", "Gateway", *_SIZES], rows, labels=2)
+
+
+async def _start_fleet(stage: Stage, models: int, replicas: int) -> tuple[Gateway, float]:
+    """Gives the gateway, and the seconds that it took to be ready."""
+    urls = (await stage.engines(http=models * replicas)).http
+    names = [model.NAME, *(f"model-{number}" for number in range(1, models))]
+    began = time.monotonic()
+    gateway = await _serving(stage, [backend(urls[number::models], name) for number, name in enumerate(names)])
+    return gateway, time.monotonic() - began
+
+
+async def _fleets(options: Options) -> str:
+    rows = []
+    idle_seconds = 1 if options.quick else IDLE_SECONDS
+    with Stage(pinned=True) as stage:
+        fleets = [await _start_fleet(stage, *size) for size in FLEETS]
+        # The last of start-up is not idleness.
+        await asyncio.sleep(1.5)
+        before = [gateway.process.cpu_seconds() for gateway, _ in fleets]
+        await asyncio.sleep(idle_seconds)
+        after = [gateway.process.cpu_seconds() for gateway, _ in fleets]
+        for place, (gateway, start_up) in enumerate(fleets):
+            idle = (after[place] - before[place]) / idle_seconds
+            request = await _microseconds(_http(calls.chat_buffered), gateway, 1, options)
+            rows.append([*FLEETS[place], start_up, f"{idle:.1%}", request, gateway.process.megabytes()])
+    header = ["Models", "Replicas of each", "Start to ready, s", "CPU when idle", "CPU per chat, µs", "Memory, MB"]
+    return table(header, rows, labels=0)
 
 
 async def run(options: Options) -> Section:
     if LOCKGATE not in options.gateways:
         return Section("")
-    header = ["Models", "Replicas of each", "Start to ready, s", "CPU when idle", "CPU per chat, µs", "Memory, MB"]
-    fleets = [await _fleet(*size, options) for size in ((1, 1), (20, 1), (200, 1), (1, 50), (1, 500))]
-    return Section(f"{await _calls(options)}\n\n{table(header, fleets, labels=0)}")
+    return Section("\n\n".join([await _beside_smg(options), await _calls(options), await _fleets(options)]))

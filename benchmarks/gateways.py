@@ -29,6 +29,7 @@ _OWN_DEPENDENCIES = {
 START_SECONDS = 90
 
 LOCKGATE = "Lockgate"
+LOCKGATE_GRPC = "Lockgate, gRPC"
 SMG_GRPC = "smg, gRPC"
 SMG_HTTP = "smg, HTTP"
 SGLANG_ROUTER = "sglang-router"
@@ -163,6 +164,7 @@ def litellm(stage: Stage, engines: Engines) -> Gateway:
 
 LAUNCHERS: Mapping[str, Callable[[Stage, Engines], Gateway]] = {
     LOCKGATE: lambda stage, engines: lockgates(stage, [backend(engines.http)])[0],
+    LOCKGATE_GRPC: lambda stage, engines: lockgates(stage, [backend(engines.grpc)])[0],
     SMG_GRPC: smg_grpc,
     SMG_HTTP: lambda stage, engines: smg_http(stage, engines.http),
     SGLANG_ROUTER: sglang_router,

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pydoc_data.topics import topics
 
 from benchmarks.client import Answer, Connection, chat, check_chat
+from benchmarks.engines.jobs import TEMPERATURES
 from benchmarks.gateways import Gateway
 from benchmarks.processes import Process
 
@@ -50,11 +51,20 @@ class Load:
     awaits_text: bool = False
 
 
-def chat_load(users: int, tokens: int, messages: Callable[[int], object], *, stream: bool, paced: bool = False) -> Load:
+def chat_load(
+    users: int,
+    tokens: int,
+    messages: Callable[[int], object],
+    *,
+    stream: bool,
+    paced: bool = False,
+    same_events: bool = False,
+) -> Load:
+    """With `same_events`, the engine sends one token in each event, whatever a gateway asks for."""
     return Load(
         users,
         tokens,
-        lambda user: chat(messages(user), tokens, stream=stream, paced=paced),
+        lambda user: chat(messages(user), tokens, stream=stream, temperature=TEMPERATURES[paced, same_events]),
         lambda answer: check_chat(answer, tokens, stream=stream),
         awaits_text=stream,
     )

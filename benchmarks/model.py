@@ -1,7 +1,9 @@
 """The simulated model: a real tokenizer and chat template, and the fixed answers that its engines give."""
 
 import json
+import random
 import shutil
+from array import array
 from functools import cache
 from pathlib import Path
 from typing import Literal
@@ -64,6 +66,18 @@ def _words(count: int) -> list[str]:
 def prose(tokens: int) -> str:
     """What a client must receive when it asks for this many tokens."""
     return "".join(_words(tokens))
+
+
+@cache
+def vector() -> list[float]:
+    """Every embedding. As a model's, its numbers are 32-bit floats, which take about 20 characters in JSON."""
+    draw = random.Random(0).gauss
+    return array("f", [draw(0, 0.03) for _ in range(EMBEDDING_WIDTH)]).tolist()
+
+
+def likeliest(token: int, count: int) -> list[tuple[float, int]]:
+    """The log probabilities and ids of the likeliest tokens, at a place where this one was the first of them."""
+    return [(-0.7594256401062012 - rank, token + rank) for rank in range(count)]
 
 
 @cache

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from benchmarks.client import WrongAnswer
 from benchmarks.engines.jobs import PACED_SECONDS
-from benchmarks.gateways import LAUNCHERS, LITELLM, LOCKGATE, Gateway
+from benchmarks.gateways import LAUNCHERS, LITELLM, LOCKGATE, LOCKGATE_GRPC, Gateway
 from benchmarks.load import chat_load, measure, percentile, short_chat, warm_up
 from benchmarks.options import Options
 from benchmarks.processes import Engines, Stage
@@ -12,9 +12,11 @@ from benchmarks.tables import Comparison, Section, table
 
 GAP_LIMIT = 0.1
 FIRST_TOKEN_LIMIT = 0.5
-TOKENS = 250
-RAMP_SECONDS = 2
-FEWEST_STREAMS, MOST_STREAMS = 256.0, 4096.0
+TOKENS = 200
+RAMP_SECONDS = 1.5
+FEWEST_STREAMS = 500.0
+MOST_STREAMS = 3500.0
+OWN_INTERVAL = f"{LOCKGATE}, own interval"
 
 
 @dataclass(frozen=True)
@@ -34,9 +36,10 @@ class Trial:
         return self.p99_gap < GAP_LIMIT and self.p99_first_token < FIRST_TOKEN_LIMIT and kept_pace
 
 
-async def _try(gateway: Gateway, engines: Engines, streams: int) -> Trial:
-    await measure(gateway, warm_up(paced=True), 0)
-    load = chat_load(streams, TOKENS, short_chat, stream=True, paced=True)
+async def _try(gateway: Gateway, engines: Engines, streams: int, *, same_events: bool) -> Trial:
+    if not same_events:
+        await measure(gateway, warm_up(paced=True), 0)
+    load = chat_load(streams, TOKENS, short_chat, stream=True, paced=True, same_events=same_events)
     sample = await measure(gateway, load, 0, ramp_seconds=RAMP_SECONDS, drivers=[engines.process])
     gaps, stream_seconds = sample.gaps, TOKENS * PACED_SECONDS
     return Trial(
@@ -51,18 +54,23 @@ async def _try(gateway: Gateway, engines: Engines, streams: int) -> Trial:
 
 
 async def run(options: Options) -> Section:
-    names = [name for name in options.gateways if name != LITELLM]
+    launched = [name for name in options.gateways if name not in (LITELLM, LOCKGATE_GRPC)]
+    names = [*launched, OWN_INTERVAL] if LOCKGATE in launched else launched
     best: dict[str, Trial] = {}
     # A bisection on a logarithmic scale for each gateway, all in turn.
     bounds = dict.fromkeys(names, (FEWEST_STREAMS, MOST_STREAMS / (4 if options.quick else 1)))
     with Stage(pinned=True) as stage:
         engines = await stage.engines(http=2, grpc=2)
-        gateways = {name: await LAUNCHERS[name](stage, engines).ready() for name in names}
-        for _ in range(2 if options.quick else 5):
+        gateways = {name: await LAUNCHERS[name](stage, engines).ready() for name in launched}
+        for gateway in gateways.values():
+            await measure(gateway, warm_up(paced=False), 0)
+        if LOCKGATE in gateways:
+            gateways[OWN_INTERVAL] = gateways[LOCKGATE]
+        for _ in range(1 if options.quick else 4):
             for name, (low, high) in bounds.items():
                 middle = (low * high) ** 0.5
                 try:
-                    trial = await _try(gateways[name], engines, round(middle))
+                    trial = await _try(gateways[name], engines, round(middle), same_events=name != OWN_INTERVAL)
                 except (WrongAnswer, ConnectionError, TimeoutError) as error:
                     print(f"{name}, {middle:.0f} streams: {error!r}")
                     bounds[name] = low, middle
@@ -79,8 +87,8 @@ async def run(options: Options) -> Section:
         else [name, f"under {bounds[name][1]:,.0f}", "", "", "", ""]
         for name in names
     ]
-    peer = max(best.keys() - {LOCKGATE}, key=lambda name: best[name].streams, default=None)
+    peer = max(best.keys() - {LOCKGATE, OWN_INTERVAL}, key=lambda name: best[name].streams, default=None)
     if peer is None or LOCKGATE not in best:
         return Section(table(header, rows))
     ours, theirs = best[LOCKGATE].streams, best[peer].streams
-    return Section(table(header, rows), [Comparison("Streams held per core", peer, "", ours, theirs, 2, True)])
+    return Section(table(header, rows), [Comparison("Streams held per core, same events", peer, "", ours, theirs, 2, True)])

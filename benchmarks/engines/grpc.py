@@ -23,8 +23,13 @@ class _GrpcJob(Job):
 
 
 @lru_cache(maxsize=65_536)
-def _smg_chunk(script: Script, start: int, end: int) -> bytes:
+def _smg_chunk(script: Script, start: int, end: int, alternatives: int) -> bytes:
     chunk = smg.GenerateStreamChunk(token_ids=script.ids[start:end], prompt_tokens=1, completion_tokens=end)
+    for token in chunk.token_ids if alternatives else ():
+        values, ids = zip(*model.likeliest(token, alternatives), strict=True)
+        chunk.output_logprobs.token_logprobs.append(values[0])
+        chunk.output_logprobs.token_ids.append(token)
+        chunk.output_logprobs.top_logprobs.add(values=values, token_ids=ids)
     return bytes(smg.GenerateResponse(chunk=chunk).SerializeToString())
 
 
@@ -41,7 +46,8 @@ class _SmgJob(_GrpcJob):
 
     def write(self, start: int, end: int) -> None:
         if self._streams:
-            self.call.reply(self._own_fields + _smg_chunk(self.script, start, end), last=False)
+            chunk = _smg_chunk(self.script, start, end, self._request.top_logprobs_num)
+            self.call.reply(self._own_fields + chunk, last=False)
         if end == self.length:
             complete = smg.GenerateComplete(
                 output_ids=self.script.ids,
@@ -53,11 +59,18 @@ class _SmgJob(_GrpcJob):
 
 
 @lru_cache(maxsize=65_536)
-def _native_item(script: Script, start: int, end: int) -> bytes:
+def _native_item(script: Script, start: int, end: int, alternatives: int) -> bytes:
     meta: dict[str, object] = {
         "completion_tokens": end,
         "finish_reason": {"length": {}} if end == len(script.ids) else None,
     }
+    if alternatives:
+        rows = [
+            [{"logprob": logprob, "token_id": other} for logprob, other in model.likeliest(token, alternatives)]
+            for token in script.ids[start:end]
+        ]
+        meta["output_token_logprobs"] = {"entries": [row[0] for row in rows]}
+        meta["output_top_logprobs"] = [{"row": {"entries": row}} for row in rows]
     item = sglang_pb2.GenerateItem(
         frame={"meta_info": meta, "output_ids": {"items": script.ids[start:end]}, "index": 0}
     )
@@ -76,16 +89,19 @@ class _NativeJob(_GrpcJob):
             model.script("prose", sampling.max_new_tokens), sampling.stream_interval or 1, sampling.temperature
         )
         self.call = call
+        self._alternatives = request.top_logprobs_num.one
         self._own_fields = sglang_pb2.GenerateItem(
             frame={"meta_info": {"id": rid, "prompt_tokens": len(ids.items)}}
         ).SerializeToString()
 
     def write(self, start: int, end: int) -> None:
-        self.call.reply(self._own_fields + _native_item(self.script, start, end), last=end == self.length)
+        item = _native_item(self.script, start, end, self._alternatives)
+        self.call.reply(self._own_fields + item, last=end == self.length)
 
 
 def _constant(message: Any) -> Handler:
-    return lambda call, _: call.reply(message.SerializeToString(), last=True)
+    answer = message.SerializeToString()
+    return lambda call, _: call.reply(answer, last=True)
 
 
 def handlers(scheduler: Metronome) -> dict[str, Handler]:
@@ -122,6 +138,7 @@ def _smg_handlers(scheduler: Metronome) -> dict[str, Handler]:
     methods: dict[str, Handler] = {
         "Generate": lambda call, body: scheduler.submit(_SmgJob(call, body)),
         "HealthCheck": _constant(smg.HealthCheckResponse(healthy=True)),
+        "Embed": _constant(smg.EmbedResponse(embedding=model.vector(), embedding_dim=model.EMBEDDING_WIDTH)),
         "Abort": _constant(smg.AbortResponse(success=True)),
         "GetLoads": _constant(smg.GetLoadsResponse()),
         "GetServerInfo": _constant(smg.GetServerInfoResponse(server_type="grpc")),

@@ -39,7 +39,7 @@ _FIXED_ANSWERS: dict[bytes, object] = {
     **dict.fromkeys((b"/model_info", b"/get_model_info", b"/server_info", b"/get_server_info"), INFO),
     b"/v1/models": {"object": "list", "data": [{"id": model.NAME, "object": "model", "owned_by": "sglang"}]},
 }
-_VECTOR = Raw(json.encode([(position * 37 % 199 - 99) / 1638.4 for position in range(model.EMBEDDING_WIDTH)]))
+_VECTOR = Raw(json.encode(model.vector()))
 
 
 class _Sampling(Struct):
@@ -87,11 +87,11 @@ def _native_event(script: Script, start: int, end: int, alternatives: int | None
     meta: dict[str, object] = {"finish_reason": finish, "weight_version": "default", "num_retractions": 0}
     meta |= {"reasoning_tokens": 0, "completion_tokens": end, "cached_tokens_details": None, "dp_rank": None}
     if alternatives is not None:
-        meta["output_token_logprobs"] = [[-0.7594256401062012, token, None] for token in ids]
+        meta["output_token_logprobs"] = [[*model.likeliest(token, 1)[0], None] for token in ids]
         meta["output_token_logprobs_length"] = end
     if alternatives:
-        ranks = range(alternatives)
-        meta["output_top_logprobs"] = [[[-0.7594256401062012 - n, token + n, None] for n in ranks] for token in ids]
+        rows = [model.likeliest(token, alternatives) for token in ids]
+        meta["output_top_logprobs"] = [[[*entry, None] for entry in row] for row in rows]
     return json.encode({"text": "".join(script.pieces[start:end]), "output_ids": ids, "meta_info": meta})[:-2]
 
 

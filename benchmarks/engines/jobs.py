@@ -7,6 +7,11 @@ from benchmarks.model import Script
 PACED_SECONDS = 0.02
 CACHE_TOKENS = 1_000_000
 
+# Every gateway forwards the temperature, so a client picks with it how the engine answers.
+TEMPERATURES = {(False, False): 0, (False, True): 0.5, (True, False): 1, (True, True): 1.5}
+"""By whether the tokens are paced, and whether each has an event of its own whatever the gateway asks for."""
+_MANNERS = {temperature: manner for manner, temperature in TEMPERATURES.items()}
+
 
 class Job:
     """Subclasses write the tokens in one wire format."""
@@ -16,10 +21,9 @@ class Job:
     def __init__(self, script: Script, interval: int, temperature: float | None) -> None:
         self.script = script
         self.length = len(script.ids)
-        self.interval = interval
+        self.paced, same_events = _MANNERS.get(temperature or 0, (False, False))
+        self.interval = 1 if same_events else interval
         """Tokens in each event after the first."""
-        # Every gateway forwards the temperature, so a client picks the pace with it.
-        self.paced = temperature == 1
 
     def write(self, start: int, end: int) -> None:
         raise NotImplementedError
