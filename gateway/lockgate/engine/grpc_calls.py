@@ -25,7 +25,7 @@ MAX_MESSAGE_BYTES = 256 * 2**20
 _PREFIX = struct.Struct(">?I")
 _REQUEST_HEADERS = ["content-type: application/grpc", "te: trailers", "accept:"]
 _STATUS_HEADER = b"grpc-status:"
-# libcurl tries to repeat a request whose reused connection broke without an answer. That try ends in one of these.
+# libcurl may try to repeat a request whose reused connection broke. That try ends in one of these.
 _ERRORS_OF_A_REPEAT = (pycurl.E_ABORTED_BY_CALLBACK, pycurl.E_COULDNT_CONNECT)
 
 _OK = b"0"
@@ -183,7 +183,7 @@ class Call:
         if self._ended.cancelled():
             raise _lost()
         if error := self._ended.exception():
-            if error.args[0] in _ERRORS_OF_A_REPEAT and time.monotonic() - self._sent_at < STALE_SECONDS:
+            if self._was_stale(error.args[0]):
                 raise StaleConnection("engine_unreachable", "The engine closed the connection.")
             raise _lost()
         status = self._status()
@@ -193,6 +193,13 @@ class Call:
             raise EngineSilent("engine_stalled", "The engine stopped answering.")
         if status != _OK or self._unread:
             raise Refused(_HTTP_STATUS.get(status, 500))
+
+    def _was_stale(self, error_code: int) -> bool:
+        """Whether a reused connection broke at once and without an answer: the engine was already closing it."""
+        if self.was_answered or error_code == pycurl.E_HTTP2_STREAM:
+            return False
+        was_reused = error_code in _ERRORS_OF_A_REPEAT or not self._curl.getinfo(pycurl.NUM_CONNECTS)
+        return was_reused and time.monotonic() - self._sent_at < STALE_SECONDS
 
     def _status(self) -> bytes:
         for line in reversed(self._headers):
