@@ -112,5 +112,7 @@ async def run(options: Options) -> Section:
         if row in (SAME_PACED, PACED):
             rows.append(["↳ gap between reads, ms, p50 / p99", "", *(_gap_cell(gaps[row, name]) for name in names)])
     rows.append([f"{MEMORY}, MB", "", *(figures[MEMORY, name] for name in names)])
-    method = f"Medians of {options.rounds} interleaved runs of at least {options.sample_seconds:g} s; one for {LITELLM}."
+    method = (
+        f"Medians of {options.rounds} interleaved runs of at least {options.sample_seconds:g} s; one for {LITELLM}."
+    )
     return Section(f"{table(['', 'Load', *names], rows, labels=2)}\n\n{method}", list(_comparisons(figures)))

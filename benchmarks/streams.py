@@ -91,4 +91,6 @@ async def run(options: Options) -> Section:
     if peer is None or LOCKGATE not in best:
         return Section(table(header, rows))
     ours, theirs = best[LOCKGATE].streams, best[peer].streams
-    return Section(table(header, rows), [Comparison("Streams held per core, same events", peer, "", ours, theirs, 2, True)])
+    return Section(
+        table(header, rows), [Comparison("Streams held per core, same events", peer, "", ours, theirs, 2, True)]
+    )

@@ -1,7 +1,8 @@
 """What the pipeline gives back, in no dialect's words."""
 
+from array import array
 from collections.abc import Sequence
-from typing import Literal, Protocol
+from typing import Literal, Protocol, TypeAlias
 
 from msgspec import Struct
 
@@ -124,10 +125,14 @@ class Outcome(Struct, frozen=True):
     """The name of the replica that gave the last tokens."""
 
 
+Vector: TypeAlias = "array[float]"
+"""Its numbers are doubles."""
+
+
 class Vectors(Struct, frozen=True):
     """The result of an embedding: one vector for each input."""
 
-    vectors: Sequence[Sequence[float]]
+    vectors: Sequence[Vector]
     usage: Usage
 
 

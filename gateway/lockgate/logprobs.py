@@ -3,7 +3,9 @@
 import math
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Self
+from functools import partial
+from itertools import accumulate, compress, pairwise
+from typing import Self, TypeVar
 
 from msgspec import Struct
 
@@ -11,9 +13,14 @@ from msgspec import Struct
 ENTRY_BYTES = 12
 # This id fills the places of a token that has fewer alternatives than the others.
 ABSENT = -1
+_ENTRIES_AT_A_TIME = 256
+
+Entry = TypeVar("Entry")
+MakeEntries = Callable[[list[int], list[bytes], list[float]], Iterable[Entry]]
+"""Makes entries from their ids, their bytes and their log probabilities."""
 
 
-class TokenLogprob(Struct, frozen=True, gc=False):
+class TokenLogprob(Struct, gc=False):
     """A token with its log probability, and the likeliest tokens at its place."""
 
     id: int
@@ -44,16 +51,11 @@ class Logprobs:
         return len(self.ids) // self.width
 
     def __iter__(self) -> Iterator[TokenLogprob]:
-        piece = self.piece
-        for start in range(0, len(self.ids), self.width):
-            token, *other_ids = self.ids[start : start + self.width]
-            value, *other_values = self.values[start : start + self.width]
-            alternatives = [
-                TokenLogprob(other, piece(other), logprob)
-                for other, logprob in zip(other_ids, other_values, strict=True)
-                if other != ABSENT
-            ]
-            yield TokenLogprob(token, piece(token), None if math.isnan(value) else value, alternatives)
+        for token, alternatives in self.rows(partial(map, TokenLogprob)):
+            token.alternatives = alternatives
+            if math.isnan(token.logprob or 0):
+                token.logprob = None
+            yield token
 
     def __iadd__(self, later: "Logprobs") -> Self:
         """Adds a run of the same width. An empty run takes on the other's width and pieces."""
@@ -63,6 +65,26 @@ class Logprobs:
             self.ids += later.ids
             self.values += later.values
         return self
+
+    def rows(self, make: MakeEntries[Entry]) -> Iterator[tuple[Entry, list[Entry]]]:
+        """Each token's entry, and those of its alternatives.
+
+        `make` is given many entries at once, since a Python call for each would cost more than all the rest.
+        """
+        width = self.width
+        step = width * max(1, _ENTRIES_AT_A_TIME // width)
+        for begin in range(0, len(self.ids), step):
+            ids = self.ids[begin : begin + step].tolist()
+            values = self.values[begin : begin + step].tolist()
+            starts: Sequence[int] = range(0, len(ids) + 1, width)
+            if ABSENT in ids:
+                is_present = [token != ABSENT for token in ids]
+                starts = list(accumulate(is_present, initial=0))[::width]
+                ids = list(compress(ids, is_present))
+                values = list(compress(values, is_present))
+            entries = list(make(ids, list(map(self.piece, ids)), values))
+            for start, end in pairwise(starts):
+                yield entries[start], entries[start + 1 : end]
 
     def since(self, start: int) -> "Logprobs":
         """The tokens from this place on."""

@@ -141,4 +141,7 @@ def _pack(own: sglang_pb2.Scores, rows: Iterable[sglang_pb2.Alternatives], alter
 
 
 def _read_scores(scores: sglang_pb2.Scores) -> list[list[Any]]:
-    return [[entry.logprob if entry.HasField("logprob") else None, entry.token_id] for entry in scores.entries]
+    # A missing field reads as 0, so only a 0 needs the slower question of whether the field is there.
+    return [
+        [entry.logprob or (0.0 if entry.HasField("logprob") else None), entry.token_id] for entry in scores.entries[:]
+    ]

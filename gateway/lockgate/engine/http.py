@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import msgspec
+import orjson
 
 from lockgate.engine.aborts import Aborts
 from lockgate.engine.connections import Pool
@@ -20,16 +21,14 @@ from lockgate.workers import take_turn
 
 # The engine has this long to answer anything but a generation or an embedding.
 CONTROL_SECONDS = 5.0
-# Other streams get their turn each time that this many vectors have been decoded.
-_VECTORS_AT_A_TIME = 32
+# Decoding this much of an embedder's answer takes about 1 ms.
+_INLINE_ANSWER_BYTES = 2**20
 # Dozens of requests can be given room at one moment, so prompts longer than this are written in turns.
 _LONG_PROMPT_IDS = 2**15
 # Writing this many ids takes about 5 ms.
 _IDS_AT_A_TIME = 2**19
 
 _encode = msgspec.json.Encoder(enc_hook=ids_as_json).encode
-_split_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
-_decode_frame = msgspec.json.Decoder(RawFrame).decode
 
 
 class _WholeResponse(Inbox[bytes]):
@@ -140,7 +139,9 @@ class HttpTransport:
         )
         if status != 200:
             return [Frame(error={"code": status})]
-        return await _read_vectors(answer)
+        if len(answer) > _INLINE_ANSWER_BYTES:
+            await take_turn()
+        return _read_vectors(answer)
 
     def abort(self, rid: str) -> None:
         self._aborts.send(self._control(b"POST /abort_request", _encode({"rid": rid})))
@@ -189,17 +190,13 @@ class HttpTransport:
                 connection.drop(response)
 
 
-async def _read_vectors(answer: bytes) -> list[RawFrame]:
+def _read_vectors(answer: bytes) -> list[RawFrame]:
     """An answer that cannot be read becomes one None, which the validator refuses."""
-    frames: list[RawFrame] = []
     try:
-        for element in _split_array(answer):
-            frames.append(_decode_frame(element))
-            if len(frames) % _VECTORS_AT_A_TIME == 0:
-                await take_turn()
-    except (ValueError, RecursionError):
+        # orjson reads long numbers a third faster than msgspec.
+        return msgspec.convert(orjson.loads(answer), list[RawFrame])
+    except ValueError:
         return [None]
-    return frames
 
 
 async def _long_generate_body(call: EngineCall, requests: Sequence[EngineRequest]) -> bytes:

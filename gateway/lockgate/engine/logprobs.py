@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from itertools import repeat
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -14,25 +14,28 @@ from lockgate.logprobs import ABSENT, Logprobs
 IMPOSSIBLE = -9999.0
 
 _MAX_ID = 2**31 - 1
+# A long prompt's rows are decoded as they are packed, so that they are never all in memory as lists.
+_ENTRIES_AT_A_TIME = 4096
 
 
 class _Entry(msgspec.Struct, array_like=True, gc=False):
     logprob: float | None
-    id: int
+    id: Annotated[int, msgspec.Meta(ge=0, le=_MAX_ID)]
 
 
-_Row = list[_Entry]
+_Entries = list[_Entry]
+_PADDING = _Entry(0.0, ABSENT)
 
 
-class Packed(msgspec.Struct, frozen=True):
+class Packed(msgspec.Struct):
     """One side of a frame's scores, with what the validator must know of them.
 
     A large frame brings this in place of its `*_token_logprobs`, having been packed away from the event loop.
     """
 
     logprobs: Logprobs
-    highest_id: int
-    has_impossible: bool
+    highest_id: int = 0
+    has_impossible: bool = False
     """Whether a token's own log probability was null."""
 
 
@@ -95,32 +98,47 @@ def with_scored_ids(rows: Iterable[Any] | None, chosen_rows: Iterable[Any], coun
 
 def pack(entries: list[Any], rows: Iterable[Any], alternatives: int) -> Packed:
     """Packs each token's entry with its row of alternatives. Raises ValueError for what is not shaped as SGLang's."""
-    width = 1 + alternatives
-    scores = Logprobs(width)
-    own = msgspec.convert(entries, _Row)
-    highest_id = 0
-    if alternatives:
-        for entry, row in zip(own, rows, strict=True):
-            others = [] if row is None else msgspec.convert(row, _Row)[:alternatives]
-            highest_id = max(highest_id, _append(scores, [entry, *others], padding=alternatives - len(others)))
-    elif own:
-        highest_id = _append(scores, own, padding=0)
-    return Packed(scores, highest_id, has_impossible=any(entry.logprob is None for entry in own))
+    packed = Packed(Logprobs(1 + alternatives))
+    if not alternatives:
+        _append(packed, _listed(entries))
+        return packed
+    run: list[Any] = []
+    for entry, row in zip(_listed(entries), rows, strict=True):
+        run.append(entry)
+        run += row if type(row) is list and len(row) == alternatives else _fitted(row, alternatives)
+        if len(run) >= _ENTRIES_AT_A_TIME:
+            _append(packed, run)
+            run = []
+    _append(packed, run)
+    return packed
 
 
-def _append(scores: Logprobs, entries: _Row, *, padding: int) -> int:
-    """Gives the highest id among the entries."""
+def _fitted(row: Any, alternatives: int) -> list[Any]:
+    others = [] if row is None else _listed(row)[:alternatives]
+    return others + [_PADDING] * (alternatives - len(others))
+
+
+def _append(packed: Packed, run: list[Any]) -> None:
+    """Adds whole tokens: each one's own entry, and then its alternatives."""
+    if not run:
+        return
+    scores = packed.logprobs
+    entries = msgspec.convert(run, _Entries)
     ids = [entry.id for entry in entries]
-    values = [IMPOSSIBLE if entry.logprob is None or entry.logprob < IMPOSSIBLE else entry.logprob for entry in entries]
-    highest_id = max(ids)
-    if min(ids) < 0 or highest_id > _MAX_ID:
-        raise ValueError("An id is outside the vocabulary.")
+    values: list[Any] = [entry.logprob for entry in entries]
+    try:
+        are_ordinary = min(values) >= IMPOSSIBLE
+    except TypeError:
+        are_ordinary = False
+    if not are_ordinary:
+        packed.has_impossible |= None in values[:: scores.width]
+        values = [IMPOSSIBLE if value is None or value < IMPOSSIBLE else value for value in values]
     # The comparison is false for NaN too.
     if not sum(values) < math.inf:
         raise ValueError("A log probability is not a number.")
-    scores.ids.fromlist(ids + [ABSENT] * padding)
-    scores.values.fromlist(values + [0.0] * padding)
-    return highest_id
+    packed.highest_id = max(packed.highest_id, *ids)
+    scores.ids.fromlist(ids)
+    scores.values.fromlist(values)
 
 
 def _listed(given: Any) -> list[Any]:

@@ -4,20 +4,24 @@ SGLang reports failure inside HTTP 200, with placeholder tokens, made-up counts 
 apply in order, and the first that fails decides the error. `docs/failure-modes.md` lists them by number.
 """
 
-import math
+import struct
+from array import array
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
+import msgspec
 from msgspec import UNSET, Struct
 
 from lockgate.engine.logprobs import forget_scores, read_scores
 from lockgate.engine.rejections import explain_rejection
 from lockgate.engine.transport import EngineCall, EngineRequest, Frame, Meta, RawFrame
 from lockgate.errors import BadRequest, EngineFull, EngineInterrupted, GatewayError, ReplicaFault
+from lockgate.events import Vector
 from lockgate.logprobs import Logprobs
 
 _FLOAT32_LIMIT = 3.4e38
+_Numbers = list[Annotated[float, msgspec.Meta(gt=-_FLOAT32_LIMIT, lt=_FLOAT32_LIMIT)]]
 
 
 class Delta(Struct, gc=False):
@@ -115,7 +119,7 @@ class Validator:
         if self.open:
             raise _broke(6, EngineInterrupted("incomplete_generation", "The engine's answer ended unfinished."))
 
-    def check_vectors(self, frames: Sequence[RawFrame], width: int | None) -> list[list[float]]:
+    def check_vectors(self, frames: Sequence[RawFrame], width: int | None) -> list[Vector]:
         """Judges a whole embedding answer, whose frames come in the order of the inputs.
 
         Every vector must have `width` numbers or, if that is None, as many as the first.
@@ -129,13 +133,10 @@ class Validator:
             if index >= len(self._candidates):
                 raise _bad_frame(4, "names no requested input")
             candidate = self._check_owner(index, meta)
-            vector = frame.embedding
-            if not width and type(vector) is list:
-                width = len(vector)
-            if type(vector) is not list or not vector or len(vector) != width:
-                raise _bad_frame(7, "has no vector of the model's width")
-            if not _is_finite(vector):
-                raise _bad_frame(7, "has a vector that is not finite")
+            vector = _read_vector(frame.embedding)
+            width = width or len(vector)
+            if not vector or len(vector) != width:
+                raise _bad_frame(7, "has no finite vector of the model's width")
             _check_match(meta.finish_reason, candidate.request)
             candidate.finished = True
             self.open -= 1
@@ -240,12 +241,14 @@ def _check_match(reason: dict[str, Any], request: EngineRequest) -> str | None:
     return matched
 
 
-def _is_finite(vector: list[Any]) -> bool:
-    """Says whether every element is a number that fits the 32-bit floats which clients get."""
-    if not set(map(type, vector)) <= {float, int}:
-        return False
-    # A NaN can hide from `max` and `min`, but not from the sum.
-    return max(vector) < _FLOAT32_LIMIT and min(vector) > -_FLOAT32_LIMIT and math.isfinite(sum(vector))
+def _read_vector(given: Any) -> Vector:
+    """Gives an empty vector unless every element is a number that fits the 32-bit floats which clients get."""
+    try:
+        numbers = msgspec.convert(given, _Numbers)
+    except ValueError:
+        numbers = []
+    # This is three times as fast as giving the list to `array`.
+    return array("d", struct.pack(f"{len(numbers)}d", *numbers))
 
 
 def _bad_frame(rule: int, what: str) -> GatewayError:

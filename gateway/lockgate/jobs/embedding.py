@@ -1,14 +1,13 @@
 """An embedding request's work on an engine."""
 
-from array import array
 from collections.abc import Hashable, Sequence
 from typing import Self
 
 from lockgate.allowance import Allowance
-from lockgate.engine.transport import EngineCall, EngineRequest, RawFrame, new_rid
+from lockgate.engine.transport import EngineCall, EngineRequest, new_rid
 from lockgate.engine.validator import Validator
 from lockgate.errors import GatewayError, ReplicaFault
-from lockgate.events import Usage, Vectors
+from lockgate.events import Usage, Vector, Vectors
 from lockgate.fleet.names import Target
 from lockgate.generation import Embedding
 from lockgate.jobs.holding import with_scratch
@@ -20,14 +19,14 @@ from lockgate.scheduling.reservation import Reservation
 from lockgate.token_ids import PACKED_ID_BYTES, TokenIds
 from lockgate.workers import by_size
 
-# Checking one vector costs as much as this many characters of plain text.
-_CHARACTERS_PER_VECTOR = 2000
-# One engine call asks for at most so many numbers. They come as 10 MB of JSON, which takes 10 ms to split.
+# Checking this many numbers costs as much as one character of plain text.
+_NUMBERS_PER_CHARACTER = 2
+# One engine call asks for at most so many numbers. They come as 10 MB of JSON, which takes 10 ms to decode.
 _NUMBERS_IN_A_CALL = 2**19
 # It also sends at most so many ids, which take about as long to write.
 _IDS_IN_A_CALL = 2**19
-# A number in the engine's answer is in memory twice as text and once as an object. Then it is kept in an array.
-_ARRIVING_NUMBER_BYTES = 80
+# A number in the engine's answer is in memory twice as text and twice decoded. Then it is kept in an array.
+_ARRIVING_NUMBER_BYTES = 96
 _KEPT_NUMBER_BYTES = 8
 
 
@@ -43,7 +42,7 @@ class EmbeddingJob:
         self._is_charged = False
         self._request = request
         self._prompts = prompts
-        self._vectors: list[Sequence[float]] = []
+        self._vectors: list[Vector] = []
 
     @classmethod
     async def prepare(cls, request: Request[Embedding], target: Target) -> Self:
@@ -93,16 +92,16 @@ class EmbeddingJob:
     def used(self) -> Usage:
         return Usage(self.prompt_tokens if self._is_charged else 0)
 
-    async def _embed(self, replica: Replica) -> list[Sequence[float]]:
+    async def _embed(self, replica: Replica) -> list[Vector]:
         most_vectors = _NUMBERS_IN_A_CALL // (replica.contents.vector_width or 1)
         most_inputs = _IDS_IN_A_CALL * len(self._prompts) // max(1, self.prompt_tokens)
         inputs_in_a_call = max(1, min(most_vectors, most_inputs))
-        vectors: list[Sequence[float]] = []
+        vectors: list[Vector] = []
         for start in range(0, len(self._prompts), inputs_in_a_call):
             vectors += await self._call_engine(replica, self._prompts[start : start + inputs_in_a_call])
         return vectors
 
-    async def _call_engine(self, replica: Replica, prompts: Sequence[TokenIds]) -> list[Sequence[float]]:
+    async def _call_engine(self, replica: Replica, prompts: Sequence[TokenIds]) -> list[Vector]:
         target = self.target
         call = EngineCall([EngineRequest(new_rid(), ids, {}) for ids in prompts], adapter=target.adapter)
         own_width = replica.contents.vector_width
@@ -116,9 +115,5 @@ class EmbeddingJob:
             blame="dimensions" if dimensions else "input",
         )
         frames = await replica.transport.embed(call, dimensions, target.backend.limits)
-        size = len(frames) * _CHARACTERS_PER_VECTOR
-        return await by_size(size, _checked_vectors, validator, frames, dimensions or own_width)
-
-
-def _checked_vectors(validator: Validator, frames: Sequence[RawFrame], width: int | None) -> list[Sequence[float]]:
-    return [array("d", vector) for vector in validator.check_vectors(frames, width)]
+        size = len(frames) * (own_width or 0) // _NUMBERS_PER_CHARACTER
+        return await by_size(size, validator.check_vectors, frames, dimensions or own_width)

@@ -121,7 +121,7 @@ class ChatEncoder(ChoiceEncoder):
         return message
 
     def _logprobs(self, scored: Logprobs) -> Json:
-        return {"content": logprob_entries(scored, self._token_name), "refusal": None}
+        return {"content": logprob_entries(scored, self._token_names), "refusal": None}
 
     def _finish_reason(self, choice: Choice) -> str:
         return "function_call" if choice.finish == "tool_calls" and self._form.uses_functions else choice.finish

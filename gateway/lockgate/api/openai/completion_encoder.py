@@ -1,5 +1,6 @@
 """Output events as text completions and their chunks."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, chain
@@ -11,10 +12,14 @@ from lockgate.api.openai.wire import ChoiceEncoder, each_choice
 from lockgate.api.pieces import Output, joined, json_array, json_ids, json_text
 from lockgate.api.wire import Json, to_json
 from lockgate.events import Echo, Event, Outcome, Text, Tokens, Usage
-from lockgate.logprobs import Logprobs, TokenLogprob
+from lockgate.logprobs import Logprobs
 
 _TEXT_CHUNK = b'%b{"index":%d,"text":%b,"logprobs":null,"finish_reason":null}]}\n\n'
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
+
+_Named = tuple[str, float]
+"""A token's name and its log probability."""
+_Row = tuple[_Named, list[_Named]]
 
 
 class CompletionEncoder(ChoiceEncoder):
@@ -82,19 +87,32 @@ class CompletionEncoder(ChoiceEncoder):
         *offsets, self._offsets[index] = accumulate(_widths(output), initial=self._offsets[index])
         runs = [echo.logprobs, output] if echo and echo.logprobs else [output]
         count = sum(map(len, runs))
-        bare_runs = [run.bare() for run in runs]
+        own_entries = chain.from_iterable(run.bare().rows(self._named) for run in runs)
+        own_values = chain.from_iterable(run.values[:: run.width] for run in runs)
+        rows = chain.from_iterable(run.rows(self._named) for run in runs)
         return {
-            "tokens": json_array(self._token_name, chain(*bare_runs), count=count),
-            "token_logprobs": json_array(lambda token: token.logprob, chain(*bare_runs), count=count),
-            "top_logprobs": json_array(self._alternatives, chain(*runs), count=count, weight=runs[0].width),
+            "tokens": json_array(_name, own_entries, count=count),
+            # A prompt's first token has NaN, which is written as null.
+            "token_logprobs": json_array(float, own_values, count=count),
+            "top_logprobs": json_array(_alternatives, rows, count=count, weight=runs[0].width),
             "text_offset": json_array(int, chain(_echo_offsets(echo), offsets), count=count),
         }
 
-    def _alternatives(self, token: TokenLogprob) -> dict[str, float | None] | None:
-        if token.logprob is None:
-            return None
-        # As at OpenAI, the token itself is always among its alternatives.
-        return {self._token_name(other): other.logprob for other in (*token.alternatives, token)}
+    def _named(self, ids: list[int], pieces: list[bytes], values: list[float]) -> Iterator[_Named]:
+        return zip(self._token_names(ids, pieces), values, strict=True)
+
+
+def _name(row: _Row) -> str:
+    (name, _), _ = row
+    return name
+
+
+def _alternatives(row: _Row) -> dict[str, float] | None:
+    (name, logprob), alternatives = row
+    if math.isnan(logprob):
+        return None
+    # As at OpenAI, the token itself is always among its alternatives.
+    return dict([*alternatives, (name, logprob)])
 
 
 def _echo_offsets(echo: Echo | None) -> Iterator[int]:

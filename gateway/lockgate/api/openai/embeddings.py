@@ -1,10 +1,12 @@
 """`POST /v1/embeddings`."""
 
 import base64
-import struct
-from collections.abc import Sequence
 from functools import partial
 from typing import Literal
+
+import msgspec
+import numpy
+import orjson
 
 from lockgate.api import fields
 from lockgate.api.dialect import Endpoint
@@ -13,8 +15,11 @@ from lockgate.api.operations import Embed
 from lockgate.api.options import AdapterRequest
 from lockgate.api.pieces import json_array
 from lockgate.api.wire import Json
-from lockgate.events import Vectors
+from lockgate.events import Vector, Vectors
 from lockgate.generation import Embedding
+
+# Writing this many numbers of a vector costs as much as making one JSON value.
+_NUMBERS_PER_VALUE = 16
 
 
 class EmbeddingRequest(AdapterRequest):
@@ -35,18 +40,24 @@ class EmbeddingRequest(AdapterRequest):
 
 
 def _encode(result: Vectors, *, model: str, as_base64: bool) -> Json:
+    write = _as_base64 if as_base64 else _as_numbers
+
     def entry(index: int) -> Json:
-        vector = result.vectors[index]
-        return {"object": "embedding", "index": index, "embedding": _as_base64(vector) if as_base64 else list(vector)}
+        return {"object": "embedding", "index": index, "embedding": write(result.vectors[index])}
 
     count = len(result.vectors)
-    data = json_array(entry, range(count), count=count, weight=len(result.vectors[0]))
+    weight = 1 + len(result.vectors[0]) // _NUMBERS_PER_VALUE
+    data = json_array(entry, range(count), count=count, weight=weight)
     tokens = result.usage.prompt_tokens
     return {"object": "list", "data": data, "model": model, "usage": {"prompt_tokens": tokens, "total_tokens": tokens}}
 
 
-def _as_base64(vector: Sequence[float]) -> str:
-    return base64.b64encode(struct.pack(f"<{len(vector)}f", *vector)).decode()
+def _as_base64(vector: Vector) -> str:
+    return base64.b64encode(numpy.frombuffer(vector).astype("<f4").tobytes()).decode()
+
+
+def _as_numbers(vector: Vector) -> msgspec.Raw:
+    return msgspec.Raw(orjson.dumps(numpy.frombuffer(vector), option=orjson.OPT_SERIALIZE_NUMPY))
 
 
 EMBEDDINGS = Endpoint(path="/v1/embeddings", api="embeddings", request_type=EmbeddingRequest, error_body=error_body)

@@ -1,14 +1,19 @@
 """What OpenAI's answers share: errors, usage, log probabilities and the envelope of a stream."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+
+from msgspec import UNSET, Struct, UnsetType
 
 from lockgate.api.openai.extras import Extras
 from lockgate.api.pieces import VALUES_IN_A_PIECE, LongArray, Output, framed, joined, json_array
 from lockgate.api.wire import Json, new_id, to_json
 from lockgate.errors import GatewayError
 from lockgate.events import Choice, Outcome, Usage
-from lockgate.logprobs import Logprobs, TokenLogprob
+from lockgate.logprobs import Logprobs
+
+TokenNames = Callable[[list[int], list[bytes]], list[str]]
+"""Names tokens, given their ids and their bytes."""
 
 DONE = b"data: [DONE]\n\n"
 
@@ -30,25 +35,39 @@ def usage_body(usage: Usage) -> Json:
     }
 
 
-def token_text(token: TokenLogprob) -> str:
-    return token.piece.decode(errors="backslashreplace")
+class _LogprobEntry(Struct, gc=False):
+    token: str
+    logprob: float
+    """NaN is written as null."""
+    bytes: list[int]
+    top_logprobs: "list[_LogprobEntry] | UnsetType" = UNSET
 
 
-def token_as_id(token: TokenLogprob) -> str:
-    """vLLM's name for a token, for clients that must tell apart two tokens with one text."""
-    return f"token_id:{token.id}"
+def token_texts(ids: list[int], pieces: list[bytes]) -> list[str]:
+    try:
+        return list(map(bytes.decode, pieces))
+    except UnicodeDecodeError:
+        return [piece.decode(errors="backslashreplace") for piece in pieces]
 
 
-def logprob_entries(scores: Logprobs, name: Callable[[TokenLogprob], str] = token_text) -> object:
+def tokens_as_ids(ids: list[int], pieces: list[bytes]) -> list[str]:
+    """vLLM's names for tokens, for clients that must tell apart two tokens with one text."""
+    return [f"token_id:{token}" for token in ids]
+
+
+def logprob_entries(scores: Logprobs, names: TokenNames = token_texts) -> object:
     """Tokens with their alternatives, as chat and Responses list them."""
 
-    def bare_entry(token: TokenLogprob) -> Json:
-        return {"token": name(token), "logprob": token.logprob, "bytes": list(token.piece)}
+    def bare_entries(ids: list[int], pieces: list[bytes], values: list[float]) -> Iterator[_LogprobEntry]:
+        return map(_LogprobEntry, names(ids, pieces), values, map(list, pieces))
 
-    def entry(token: TokenLogprob) -> Json:
-        return {**bare_entry(token), "top_logprobs": [bare_entry(other) for other in token.alternatives]}
+    return json_array(_with_alternatives, scores.rows(bare_entries), count=len(scores), weight=scores.width)
 
-    return json_array(entry, scores, count=len(scores), weight=scores.width)
+
+def _with_alternatives(row: tuple[_LogprobEntry, list[_LogprobEntry]]) -> _LogprobEntry:
+    entry, alternatives = row
+    entry.top_logprobs = alternatives
+    return entry
 
 
 def each_choice(outcome: Outcome, make: Callable[[int, Choice], Json]) -> object:
@@ -75,7 +94,7 @@ class ChoiceEncoder(DataStream):
     def __init__(self, *, id_prefix: str, model: str, extras: Extras) -> None:
         self._envelope = {"id": new_id(id_prefix), "created": int(time.time()), "model": model}
         self._extras = extras
-        self._token_name = token_as_id if extras.tokens_as_ids else token_text
+        self._token_names = tokens_as_ids if extras.tokens_as_ids else token_texts
         self._chunk_head = b""
 
     def _whole(self, kind: str, choices: object, outcome: Outcome) -> Json:
