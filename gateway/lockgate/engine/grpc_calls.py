@@ -25,6 +25,7 @@ MAX_MESSAGE_BYTES = 256 * 2**20
 _PREFIX = struct.Struct(">?I")
 _REQUEST_HEADERS = ["content-type: application/grpc", "te: trailers", "accept:"]
 _STATUS_HEADER = b"grpc-status:"
+_ERRORS_OF_A_BREAK = (pycurl.E_HTTP2, pycurl.E_SEND_ERROR, pycurl.E_RECV_ERROR, pycurl.E_GOT_NOTHING)
 # libcurl may try to repeat a request whose reused connection broke. That try ends in one of these.
 _ERRORS_OF_A_REPEAT = (pycurl.E_ABORTED_BY_CALLBACK, pycurl.E_COULDNT_CONNECT)
 
@@ -196,10 +197,9 @@ class Call:
 
     def _was_stale(self, error_code: int) -> bool:
         """Whether a reused connection broke at once and without an answer: the engine was already closing it."""
-        if self.was_answered or error_code == pycurl.E_HTTP2_STREAM:
-            return False
-        was_reused = error_code in _ERRORS_OF_A_REPEAT or not self._curl.getinfo(pycurl.NUM_CONNECTS)
-        return was_reused and time.monotonic() - self._sent_at < STALE_SECONDS
+        was_reused = error_code in _ERRORS_OF_A_BREAK and not self._curl.getinfo(pycurl.NUM_CONNECTS)
+        was_soon = time.monotonic() - self._sent_at < STALE_SECONDS
+        return (was_reused or error_code in _ERRORS_OF_A_REPEAT) and was_soon and not self.was_answered
 
     def _status(self) -> bytes:
         for line in reversed(self._headers):
