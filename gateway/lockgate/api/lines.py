@@ -32,15 +32,25 @@ def short_events(events: Iterable[Event]) -> Iterator[Event]:
 
 
 def short_runs(scores: Logprobs) -> list[Logprobs]:
-    step = max(1, LINE_LOGPROBS // scores.width)
+    step = _tokens_in_a_line(scores)
     if len(scores) <= step:
         return [scores]
     return [scores.between(start, start + step) for start in range(0, len(scores), step)]
 
 
+def fit_one_line(tokens: Tokens, text: Text) -> bool:
+    """Whether these are of one candidate, and `short_events` would cut neither."""
+    are_short = len(tokens.ids) <= _tokens_in_a_line(tokens.logprobs) and len(text.text) <= LINE_CHARACTERS
+    return are_short and tokens.candidate == text.candidate
+
+
+def _tokens_in_a_line(scores: Logprobs | None) -> int:
+    return max(1, LINE_LOGPROBS // scores.width) if scores else LINE_IDS
+
+
 def _short_tokens(tokens: Tokens) -> Iterator[Tokens]:
     scores = tokens.logprobs
-    step = max(1, LINE_LOGPROBS // scores.width) if scores else LINE_IDS
+    step = _tokens_in_a_line(scores)
     if len(tokens.ids) <= step:
         yield tokens
         return

@@ -9,6 +9,7 @@ import orjson
 
 from lockgate.engine.aborts import Aborts
 from lockgate.engine.connections import Pool
+from lockgate.engine.converting import converter
 from lockgate.engine.inbox import Inbox
 from lockgate.engine.info import read_info
 from lockgate.engine.status import read_status
@@ -29,6 +30,7 @@ _LONG_PROMPT_IDS = 2**15
 _IDS_AT_A_TIME = 2**19
 
 _encode = msgspec.json.Encoder(enc_hook=ids_as_json).encode
+_as_frames = converter(list[RawFrame])
 
 
 class _WholeResponse(Inbox[bytes]):
@@ -194,7 +196,7 @@ def _read_vectors(answer: bytes) -> list[RawFrame]:
     """An answer that cannot be read becomes one None, which the validator refuses."""
     try:
         # orjson reads long numbers a third faster than msgspec.
-        return msgspec.convert(orjson.loads(answer), list[RawFrame])
+        return _as_frames(orjson.loads(answer))
     except ValueError:
         return [None]
 

@@ -7,7 +7,8 @@ from typing import Annotated, Any
 
 import msgspec
 
-from lockgate.engine.transport import Meta
+from lockgate.engine.converting import converter
+from lockgate.engine.transport import EngineCall, Meta
 from lockgate.logprobs import ABSENT, Logprobs
 
 # This is OpenAI's figure for a token that cannot occur. SGLang writes null, or -3.4e38 under a grammar.
@@ -23,7 +24,7 @@ class _Entry(msgspec.Struct, array_like=True, gc=False):
     id: Annotated[int, msgspec.Meta(ge=0, le=_MAX_ID)]
 
 
-_Entries = list[_Entry]
+_as_entries = converter(list[_Entry])
 _PADDING = _Entry(0.0, ABSENT)
 
 
@@ -40,18 +41,11 @@ class Packed(msgspec.Struct):
 
 
 def read_scores(
-    meta: Meta,
-    ids: list[int],
-    vocab_size: int,
-    *,
-    alternatives: int,
-    scored_ids: int = 0,
-    skip: int = 0,
-    prompt: bool = False,
+    meta: Meta, ids: list[int], call: EngineCall, vocab_size: int, *, skip: int = 0, prompt: bool = False
 ) -> Logprobs:
     """Gives the scores of `ids`, which are the prompt's if `prompt` is set and else the output's.
 
-    Each has its `alternatives`, and then the scores of the `scored_ids` tokens that the call named.
+    Each has its alternatives, and then the scores of the tokens that the call named.
     The frame's first `skip` entries belong to earlier ids. Raises ValueError if the rest do not line up with `ids`.
     """
     if not ids:
@@ -62,6 +56,8 @@ def read_scores(
         packed = entries
         scores = packed.logprobs.since(skip)
     else:
+        alternatives = call.logprobs or 0
+        scored_ids = len(call.scored_ids)
         rows = _listed(rows)[skip:] if alternatives else ()
         if scored_ids:
             chosen = meta.input_token_ids_logprobs if prompt else meta.output_token_ids_logprobs
@@ -96,14 +92,15 @@ def with_scored_ids(rows: Iterable[Any] | None, chosen_rows: Iterable[Any], coun
             raise ValueError("A row does not have the tokens that were asked for.")
 
 
-def pack(entries: list[Any], rows: Iterable[Any], alternatives: int) -> Packed:
+def pack(entries: Any, rows: Iterable[Any], alternatives: int) -> Packed:
     """Packs each token's entry with its row of alternatives. Raises ValueError for what is not shaped as SGLang's."""
+    entries = _listed(entries)
     packed = Packed(Logprobs(1 + alternatives))
     if not alternatives:
-        _append(packed, _listed(entries))
+        _append(packed, entries)
         return packed
     run: list[Any] = []
-    for entry, row in zip(_listed(entries), rows, strict=True):
+    for entry, row in zip(entries, rows, strict=True):
         run.append(entry)
         run += row if type(row) is list and len(row) == alternatives else _fitted(row, alternatives)
         if len(run) >= _ENTRIES_AT_A_TIME:
@@ -123,7 +120,7 @@ def _append(packed: Packed, run: list[Any]) -> None:
     if not run:
         return
     scores = packed.logprobs
-    entries = msgspec.convert(run, _Entries)
+    entries = _as_entries(run)
     ids = [entry.id for entry in entries]
     values: list[Any] = [entry.logprob for entry in entries]
     try:

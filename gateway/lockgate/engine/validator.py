@@ -7,12 +7,12 @@ apply in order, and the first that fails decides the error. `docs/failure-modes.
 import struct
 from array import array
 from collections.abc import Sequence
-from functools import partial
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import UNSET, Struct
 
+from lockgate.engine.converting import converter
 from lockgate.engine.logprobs import forget_scores, read_scores
 from lockgate.engine.rejections import explain_rejection
 from lockgate.engine.transport import EngineCall, EngineRequest, Frame, Meta, RawFrame
@@ -21,7 +21,7 @@ from lockgate.events import Vector
 from lockgate.logprobs import Logprobs
 
 _FLOAT32_LIMIT = 3.4e38
-_Numbers = list[Annotated[float, msgspec.Meta(gt=-_FLOAT32_LIMIT, lt=_FLOAT32_LIMIT)]]
+_as_numbers = converter(list[Annotated[float, msgspec.Meta(gt=-_FLOAT32_LIMIT, lt=_FLOAT32_LIMIT)]])
 
 
 class Delta(Struct, gc=False):
@@ -210,21 +210,15 @@ class Validator:
     def _add_scores(self, candidate: _Progress, meta: Meta, ids: list[int], delta: Delta) -> None:
         skip = 0 if self._incremental else candidate.count - len(ids)
         call = self._call
-        read = partial(
-            read_scores,
-            meta,
-            vocab_size=self._vocab_size,
-            alternatives=call.logprobs or 0,
-            scored_ids=len(call.scored_ids),
-        )
         try:
-            scores = read(ids, skip=skip)
+            scores = read_scores(meta, ids, call, self._vocab_size, skip=skip)
             if delta.scores is None:
                 delta.scores = scores
             else:
                 delta.scores += scores
             if call.score_prompt_from is not None and not candidate.started:
-                delta.prompt_scores = read(list(candidate.request.ids[call.score_prompt_from :]), prompt=True)
+                prompt = list(candidate.request.ids[call.score_prompt_from :])
+                delta.prompt_scores = read_scores(meta, prompt, call, self._vocab_size, prompt=True)
         except ValueError:
             raise _bad_frame(7, "has log probabilities that disagree with the ids") from None
 
@@ -244,7 +238,7 @@ def _check_match(reason: dict[str, Any], request: EngineRequest) -> str | None:
 def _read_vector(given: Any) -> Vector:
     """Gives an empty vector unless every element is a number that fits the 32-bit floats which clients get."""
     try:
-        numbers = msgspec.convert(given, _Numbers)
+        numbers = _as_numbers(given)
     except ValueError:
         numbers = []
     # This is three times as fast as giving the list to `array`.

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from lockgate.api.answer import Answer
-from lockgate.api.lines import LINE_CHARACTERS, short_events
+from lockgate.api.lines import LINE_CHARACTERS, fit_one_line, short_events
 from lockgate.api.openai.chat_form import ChatForm, ReasoningMover
 from lockgate.api.openai.extras import Extras
 from lockgate.api.openai.wire import ChoiceEncoder, each_choice, logprob_entries
@@ -45,7 +45,13 @@ class ChatEncoder(ChoiceEncoder):
             event = events[0]
             if type(event) is Text and len(event.text) <= LINE_CHARACTERS:
                 return _TEXT_CHUNK % (self._chunk_head, event.candidate, to_json(event.text))
-        return joined(self._chunks(self._as_asked(events)))
+        events = self._as_asked(events)
+        # With log probabilities, it brings a few tokens and their text.
+        if len(events) == 2:
+            tokens, text = events
+            if type(tokens) is Tokens and type(text) is Text and fit_one_line(tokens, text):
+                return self._delta(text.candidate, {"content": text.text}, tokens)
+        return joined(self._chunks(events))
 
     def end(self, outcome: Outcome) -> Output:
         choices = enumerate(outcome.choices)
