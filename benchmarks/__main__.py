@@ -41,10 +41,13 @@ def chosen_sections(arguments: argparse.Namespace) -> list[str]:
 
 def run_cost_section(name: str, options: Options, *, publishes: bool) -> None:
     began = time.monotonic()
-    markdown = report.render(uvloop.run(COST_SECTIONS[name](options)))
+    section = uvloop.run(COST_SECTIONS[name](options))
+    markdown = report.render(section)
     print(f"\n## {name} ({time.monotonic() - began:.0f} s)\n\n{markdown}\n", flush=True)
     if publishes:
         report.rewrite(report.PAGE, {name: markdown, "setting": report.setting(COST_PEERS)})
+    if publishes and section.for_readme:
+        report.rewrite(report.ROOT / "README.md", {name: section.for_readme})
 
 
 def main() -> None:

@@ -77,6 +77,15 @@ def _comparisons(figures: Mapping[tuple[str, str], float]) -> Iterator[Compariso
         yield Comparison("Memory after the long prompts", "the limit", "MB", figures[MEMORY, LOCKGATE], MEMORY_LIMIT, 1)
 
 
+def _ratios(figures: Mapping[tuple[str, str], float]) -> str:
+    peers = [peer for peer in (SMG_GRPC, SMG_HTTP) if (SHORT, peer) in figures and (SHORT, LOCKGATE) in figures]
+    rows = [
+        [row, *(f"{figures[row, LOCKGATE] / figures[row, peer]:.2f}×" for peer in peers)]
+        for row in (SAME_PACED, SAME_BURST, SHORT, WARM)
+    ]
+    return table(["Lockgate's CPU, as a ratio", *(f"to {peer}" for peer in peers)], rows)
+
+
 async def run(options: Options) -> Section:
     names = options.gateways
     runs: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
@@ -115,4 +124,5 @@ async def run(options: Options) -> Section:
     method = (
         f"Medians of {options.rounds} interleaved runs of at least {options.sample_seconds:g} s; one for {LITELLM}."
     )
-    return Section(f"{table(['', 'Load', *names], rows, labels=2)}\n\n{method}", list(_comparisons(figures)))
+    markdown = f"{table(['', 'Load', *names], rows, labels=2)}\n\n{method}"
+    return Section(markdown, list(_comparisons(figures)), _ratios(figures))

@@ -31,6 +31,8 @@ class Comparison(Struct, frozen=True):
 class Section(Struct, frozen=True):
     markdown: str
     comparisons: Sequence[Comparison] = ()
+    for_readme: str = ""
+    """What goes in the README's block of the section's name, if it has one."""
 
 
 def figure(value: float) -> str:
