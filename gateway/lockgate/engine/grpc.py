@@ -101,7 +101,7 @@ class GrpcTransport:
         """SGLang reports no load over gRPC."""
 
     async def generate(self, call: EngineCall, limits: Limits) -> GrpcStream:
-        rpc = Call(self._channel, SERVICE + "Generate", generate_request(call), limits.connect_seconds)
+        rpc = await self._channel.call(SERVICE + "Generate", generate_request(call), limits.connect_seconds)
         stream = GrpcStream(transport=self, rpc=rpc, call=call, limits=limits)
         self.streams.add(stream)
         return stream
@@ -138,7 +138,7 @@ class GrpcTransport:
             return await self._ask_once(method, answer_type, request, seconds)
 
     async def _ask_once(self, method: str, answer_type: type[Answer], request: bytes, seconds: float) -> Answer:
-        with closing(Call(self._channel, SERVICE + method, request, CONTROL_CONNECT_SECONDS)) as rpc:
+        with closing(await self._channel.call(SERVICE + method, request, CONTROL_CONNECT_SECONDS)) as rpc:
             try:
                 async with awake.timeout(seconds):
                     (answer,) = await rpc.read()

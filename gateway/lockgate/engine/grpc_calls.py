@@ -5,9 +5,12 @@ on the event loop, and leaves only two rules to this module: a prefix on each me
 """
 
 import asyncio
+import socket
 import struct
 import time
 from contextlib import suppress
+from ipaddress import ip_address
+from urllib.parse import urlsplit
 
 import pycurl
 
@@ -52,9 +55,35 @@ class Channel:
     def __init__(self, address: str) -> None:
         self.url = f"http://{address}"
         self.transfers = pycurl.AsyncCurlMulti()
+        self.resolved: list[str] | None = None
+        """The host's addresses, in libcurl's form. They are looked up again once a connection could not be made."""
+
+    async def call(self, path: str, request: bytes, connect_seconds: float) -> "Call":
+        """Starts a call, and returns without waiting for its connection."""
+        if self.resolved is None:
+            self.resolved = await self._look_up(connect_seconds)
+        if self.transfers.closed:
+            raise unreachable()
+        return Call(self, path, request, connect_seconds)
 
     async def close(self) -> None:
         await self.transfers.aclose()
+
+    async def _look_up(self, seconds: float) -> list[str]:
+        """libcurl could do this, but closing the channel would then stop the event loop until a slow look-up ended."""
+        url = urlsplit(self.url)
+        host = url.hostname or ""
+        port = url.port or 80
+        with suppress(ValueError):
+            ip_address(host)
+            return []
+        try:
+            async with awake.timeout(seconds):
+                found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        except (OSError, UnicodeError):
+            raise unreachable() from None
+        addresses = [f"[{where[0]}]" if family == socket.AF_INET6 else str(where[0]) for family, *_, where in found]
+        return [f"{host}:{port}:{','.join(addresses)}"]
 
 
 class Call:
@@ -62,7 +91,7 @@ class Call:
 
     def __init__(self, channel: Channel, path: str, request: bytes, connect_seconds: float) -> None:
         self._loop = asyncio.get_running_loop()
-        self._transfers = channel.transfers
+        self._channel = channel
         self._sent_at = 0.0
         self._headers: list[bytes] = []
         self._unread = bytearray()
@@ -71,7 +100,7 @@ class Call:
         self._is_paused = False
         self._waiter: asyncio.Future[None] | None = None
         self._curl = self._new_transfer(channel.url + path, request)
-        self._ended = self._transfers.add_handle(self._curl)
+        self._ended = channel.transfers.add_handle(self._curl)
         self._ended.add_done_callback(self._wake)
         self._connect_timer = awake.Timer(connect_seconds, self._ended.cancel)
 
@@ -100,7 +129,7 @@ class Call:
         """The engine is told to give up a call that has not ended."""
         self._connect_timer.cancel()
         if not self._ended.done():
-            self._transfers.remove_handle(self._curl)
+            self._channel.transfers.remove_handle(self._curl)
         elif not self._ended.cancelled():
             # asyncio logs an error that nobody has asked for.
             self._ended.exception()
@@ -115,8 +144,8 @@ class Call:
         curl.setopt(pycurl.NOSIGNAL, 1)
         # Calls that begin together share the connection that the first one opens.
         curl.setopt(pycurl.PIPEWAIT, 1)
-        # An engine that comes back may have a new address.
-        curl.setopt(pycurl.DNS_CACHE_TIMEOUT, 0)
+        if self._channel.resolved:
+            curl.setopt(pycurl.RESOLVE, self._channel.resolved)
         curl.setopt(pycurl.HTTPHEADER, _REQUEST_HEADERS)
         curl.setopt(pycurl.POSTFIELDS, _PREFIX.pack(False, len(request)) + request)
         curl.setopt(pycurl.PREREQFUNCTION, self._on_connected)
@@ -180,6 +209,8 @@ class Call:
 
     def _check_end(self) -> None:
         if not self._sent_at:
+            # An engine that comes back may have a new address.
+            self._channel.resolved = None
             raise unreachable()
         if self._ended.cancelled():
             raise _lost()

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import socket
 import struct
 from contextlib import closing
 
@@ -11,8 +12,8 @@ from h2.connection import H2Connection
 from h2.events import DataReceived, StreamEnded, StreamReset
 
 from lockgate.engine.grpc import GrpcTransport
-from lockgate.engine.grpc_calls import MAX_MESSAGE_BYTES, READ_AHEAD_BYTES, Call, Channel, Refused
-from lockgate.errors import EngineLost, EngineSilent, StaleConnection
+from lockgate.engine.grpc_calls import MAX_MESSAGE_BYTES, READ_AHEAD_BYTES, Channel, Refused
+from lockgate.errors import EngineLost, EngineSilent, EngineUnreachable, StaleConnection
 from tests.support.waiting import eventually
 
 
@@ -86,7 +87,7 @@ class Server:
         self.resets = 0
 
     async def call(self, request=b""):
-        call = Call(self.channel, "/a.B/C", request, connect_seconds=30)
+        call = await self.channel.call("/a.B/C", request, connect_seconds=30)
         return call, await self.requests.get()
 
 
@@ -197,6 +198,28 @@ async def test_a_connection_that_closed_while_idle_fails_no_health_check(server,
     await transport.close()
 
 
+async def test_a_name_is_looked_up_once_and_again_after_a_failure(server, monkeypatch):
+    port = int(server.channel.url.rpartition(":")[2])
+    answers = [["127.0.0.2"], None, ["127.0.0.2", "127.0.0.1"]]
+
+    async def look_up(host, port, **options):
+        addresses = answers.pop(0)
+        if addresses is None:
+            raise socket.gaierror
+        return [(socket.AF_INET, socket.SOCK_STREAM, 6, "", (address, port)) for address in addresses]
+
+    monkeypatch.setattr(asyncio.get_running_loop(), "getaddrinfo", look_up)
+    await server.channel.close()
+    server.channel = Channel(f"engine.localhost:{port}")
+    for _ in range(2):
+        with pytest.raises(EngineUnreachable):
+            await asyncio.wait_for(read_all(await server.channel.call("/a.B/C", b"", connect_seconds=30)), 30)
+    for _ in range(2):
+        call, exchange = await server.call()
+        await exchange.answer(prefixed(b"fine"))
+        assert await read_all(call) == [b"fine"]
+
+
 async def test_closing_a_call_tells_the_server_at_once(server):
     call, _ = await server.call()
     call.close()
@@ -204,7 +227,7 @@ async def test_closing_a_call_tells_the_server_at_once(server):
 
 
 async def test_more_calls_run_at_once_than_one_connection_takes(server):
-    calls = [Call(server.channel, "/a.B/C", b"%d" % number, connect_seconds=30) for number in range(250)]
+    calls = [await server.channel.call("/a.B/C", b"%d" % number, connect_seconds=30) for number in range(250)]
     for exchange in [await server.requests.get() for _ in calls]:
         await exchange.answer(bytes(exchange.request))
     assert [await read_all(call) for call in calls] == [[b"%d" % number] for number in range(250)]
