@@ -16,4 +16,4 @@ class Options:
 
     @property
     def sample_seconds(self) -> float:
-        return 0.3 if self.quick else 1.0
+        return 0.3 if self.quick else 0.8
