@@ -5,7 +5,7 @@ from lockgate.replicas.costs import Costs
 FIRST_TOKEN_SECONDS = 2.0
 TOKEN_SECONDS = 0.1
 # Streams are paced a little faster than their target, since each meets more or less than its share of prefill.
-PACED_TOKEN_SECONDS = 0.85 * TOKEN_SECONDS
+PACED_TOKEN_SECONDS = 0.9 * TOKEN_SECONDS
 # Pacing makes an engine take more steps with smaller batches, which costs too much if an empty step is this long.
 MAX_PACED_STEP_SECONDS = 0.25 * TOKEN_SECONDS
 MIN_PREFILL_SHARE = 0.5

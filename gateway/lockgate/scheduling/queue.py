@@ -1,8 +1,8 @@
 """A backend's queue, where a request does all its waiting: for a replica to exist, for room on it, and for its prefill.
 
 This module bounds the waits, and `dispatcher.py` ends them with reservations. For that, `lines.py` says who goes next,
-`backlog.py` in which order a key's own requests go, `room.py` where a request fits, and `placement.py`
-which of those places is best.
+`backlog.py` in which order a key's own requests go, `room.py` where a request fits, and `placement.py` which of those
+places is best.
 """
 
 import asyncio

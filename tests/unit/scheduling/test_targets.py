@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import statistics
 import time
 from types import SimpleNamespace
 
@@ -9,7 +10,7 @@ import pytest
 
 from lockgate.replicas.costs import Costs
 from lockgate.replicas.load import Share
-from lockgate.scheduling import backlog
+from lockgate.scheduling import backlog, dispatcher
 from lockgate.scheduling.backlog import Backlog, order_of
 from lockgate.scheduling.door import Standing
 from lockgate.scheduling.waiter import Line, Waiter
@@ -112,6 +113,20 @@ def test_whatever_the_load_and_what_is_forgotten_all_get_an_answer_in_time_and_n
     fleet = serve(arrivals, hardware, watch_and_forget, engines=2, queue_seconds=20)
     assert all((each.ended if each.is_refused else each.waited) < 20.1 for each in arrivals)
     assert [rank.load.own for rank in fleet.gateways[0].ranks] == [Share(), Share()]
+
+
+def test_under_a_lasting_overload_prefill_leaves_streams_their_pace_at_little_cost(monkeypatch):
+    def median_token_seconds_and_count():
+        arrivals = [Arrival(at=number / 3, prompt_tokens=15_000, answer_tokens=150) for number in range(480)]
+        serve(arrivals)
+        answered = [each for each in arrivals if not each.is_refused and 90 < each.at + each.ended < 150]
+        return statistics.median((each.ended - each.first_token) / 149 for each in answered), len(answered)
+
+    paced_seconds, paced_count = median_token_seconds_and_count()
+    monkeypatch.setattr(dispatcher, "paced_start", lambda rank, gives_way: 0)
+    unpaced_seconds, unpaced_count = median_token_seconds_and_count()
+    assert paced_seconds < 0.1 < unpaced_seconds
+    assert paced_count > 0.9 * unpaced_count
 
 
 def test_below_saturation_nobody_waits():
