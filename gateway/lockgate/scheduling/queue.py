@@ -107,17 +107,19 @@ class Queue:
     async def _wait(
         self, ticket: Ticket, demand: Demand | None, standing: Standing, prefill_seconds: float, seconds: float
     ) -> Reservation | None:
+        began_at = time.monotonic()
+        # Outsiders are let in as they joined the working set's line. In another order, two would wait for each other.
+        arrived = began_at if standing is Standing.OUTSIDER else ticket.arrived
         waiter = Waiter(
             ticket=ticket,
             demand=demand,
             line=self._dispatcher.line_of(ticket, demand, standing),
-            order=order_of(ticket.arrived, prefill_seconds, seconds),
+            order=order_of(arrived, prefill_seconds, seconds),
             result=asyncio.get_running_loop().create_future(),
-            since=time.monotonic(),
+            since=began_at,
             prefill_seconds=prefill_seconds,
         )
         self._join(waiter)
-        began_at = time.monotonic()
         timer = awake.Timer(seconds, lambda: self._expire(waiter, seconds))
         try:
             # The shield leaves the future to the queue, so that a cancelled request can tell what it was given.
