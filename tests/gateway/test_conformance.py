@@ -91,9 +91,9 @@ def test_a_failed_generation_never_looks_finished(gateway, engine, driver, name)
     result = driver.ask(gateway, max_tokens=50)
 
     assert result.finish is None
-    assert TEXT.startswith(result.text)
-    # A broken connection ejects the only replica, so the next attempt finds none.
-    assert result.status in (None, 200 if result.text else 503 if name == "cut" else status, status)
+    # A stream that is cut continues once on the same engine, whose script begins again and is cut again.
+    assert ("One two" * 2 if name == "cut" else TEXT).startswith(result.text)
+    assert result.status in (None, 200 if result.text else status, status)
     assert SECRET not in result.wire and SECRET not in gateway.process.output
 
 

@@ -75,6 +75,8 @@ def test_a_call_that_is_cut_off_is_not_closed_for_the_model(gateway, thinker, st
 def test_losing_the_engine_inside_a_call_is_an_error_event(gateway, thinker):
     before = tokens_until(thinker, OSLO, "lo")
     thinker.answer(OSLO, gate=(gate := Gate(after=before)), fault=Cut(after=before + 1))
+    # The attempt to continue is lost too.
+    thinker.answer(fault=Cut())
     seen = []
     with anthropic_client(gateway).messages.stream(model="m", messages=HI, max_tokens=99, tools=[WEATHER_TOOL]) as s:
         assert "input_json" in (event.type for event in s)

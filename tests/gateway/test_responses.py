@@ -106,6 +106,8 @@ def test_what_the_limit_cuts_off_is_incomplete(gateway, thinker, stream):
 def test_losing_the_engine_inside_a_call_fails_the_response(gateway, thinker):
     before = tokens_until(thinker, OSLO, "lo")
     thinker.answer(OSLO, gate=(gate := Gate(after=before)), fault=Cut(after=before + 1))
+    # The attempt to continue is lost too.
+    thinker.answer(fault=Cut())
     with gateway.openai.responses.stream(model="m", input="Hi", tools=[WEATHER_TOOL]) as stream:
         assert "response.function_call_arguments.delta" in (event.type for event in stream)
         gate.release()

@@ -18,6 +18,7 @@ def test_the_first_of_each_event_is_an_increase_and_series_go_with_their_backend
             for engine in (first, second):
                 engine.always(fault=Cut(after=2))
             assert gateway.complete(headers=bearer("ann"), max_tokens=40).status_code >= 500
+            first.stop()
             assert gateway.complete(headers=bearer("ann"), model="empty").status_code == 503
             assert gateway.complete(headers=bearer("eve")).status_code == 401
             for series in (
