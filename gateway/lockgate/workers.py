@@ -2,13 +2,14 @@
 
     by_size, off_loop    Python code, and libraries that release Python's lock, run on a thread.
     take_turn            Work that stays on the event loop is cut into slices, and waits for a turn before each.
+    keep_in_step         A request's small steps are taken together with those of the requests that came with it.
 
 A library call that keeps Python's lock for long is no better on a thread. `worker_process.py` is for those.
 """
 
 import asyncio
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypeVar, TypeVarTuple
@@ -105,3 +106,12 @@ async def take_turn() -> None:
     """
     async with _turns.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
         await asyncio.sleep(0)
+
+
+def keep_in_step() -> Awaitable[None]:
+    """Lets the requests that came together all finish one step before any of them begins the next.
+
+    A whole request runs more code than the processor's caches and branch predictors hold. One step fits, and is much
+    quicker for the second request than for the first. A request that is alone waits for nobody.
+    """
+    return asyncio.sleep(0)

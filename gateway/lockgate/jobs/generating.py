@@ -30,7 +30,7 @@ from lockgate.scheduling.demand import Demand, Needs
 from lockgate.scheduling.reservation import Reservation
 from lockgate.scheduling.ticket import Ticket
 from lockgate.tenants import mix_salt
-from lockgate.workers import take_turn
+from lockgate.workers import keep_in_step, take_turn
 
 # A candidate with no `max_tokens` sets aside this much of its key's limit: about what it can write in a minute.
 OPEN_ENDED_TOKENS = 4096
@@ -91,6 +91,7 @@ class GenerationJob:
             request.sink.may_be_refused_within(target.backend.limits.queue_seconds)
         characters = size_of(generation)
         prepared = await with_scratch(memory, characters, prepare, generation, cohort.model, cohort.window)
+        await keep_in_step()
         job = cls(request, target, prepared, characters)
         if request.sink is None and (len(job._candidates) > 1 or generation.logprobs is not None):
             memory.long_lists = [job._delivery.events, *(candidate.reader.ids for candidate in job._candidates)]
@@ -209,6 +210,7 @@ class GenerationJob:
             incremental=contents.info.incremental,
             blame=grammar.param if grammar else self._prepared.prompt_param,
         )
+        await keep_in_step()
         relay = Relay(
             validator=validator,
             candidates=candidates,

@@ -23,7 +23,7 @@ from lockgate.server.replies import EventStream, Reply, error_headers
 from lockgate.server.translating import translate
 from lockgate.tenants import Caller, Tenant
 from lockgate.tracing import request_span
-from lockgate.workers import by_size
+from lockgate.workers import by_size, keep_in_step
 
 # A request takes about this much for its sockets, tasks and encoder, and a tiny body.
 REQUEST_BYTES = 24 * 2**10
@@ -86,6 +86,7 @@ class Exchange:
                     affinity=affinity_of(self._headers),
                     journal=self._journal,
                 )
+                await keep_in_step()
                 await self._run_operation(operation, caller)
         except asyncio.CancelledError:
             if not task or not connection.interruption:
@@ -139,6 +140,7 @@ class Exchange:
                 answer = operation.encode(await pipeline.tokenize(operation.generation, caller))
             case Detokenize():
                 answer = operation.encode(await pipeline.detokenize(operation.detokenization, caller))
+        await keep_in_step()
         await self._reply.answer(answer)
 
     async def _send_error(self, error: GatewayError) -> None:
