@@ -1,7 +1,7 @@
 """The sampling options that chat, completions and SGLang's own `/generate` spell alike."""
 
 from collections.abc import Mapping
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, Field, model_validator
 
@@ -36,8 +36,8 @@ _ALLOWED_BIAS = 1000.0
 StopRegex = Annotated[str, Field(max_length=256)]
 
 
-class SamplingOptions(GrammarOptions):
-    """The fields that decide how tokens are drawn and where an answer stops."""
+class DrawingOptions(BaseModel):
+    """The fields that shape the odds with which tokens are drawn."""
 
     temperature: fields.Temperature | None = None
     top_p: fields.Probability | None = None
@@ -46,6 +46,24 @@ class SamplingOptions(GrammarOptions):
     frequency_penalty: fields.Penalty | None = None
     presence_penalty: fields.Penalty | None = None
     repetition_penalty: fields.RepetitionPenalty | None = None
+
+    def sampling_with(self, **others: Any) -> Sampling:
+        """`others` are further fields of `Sampling`."""
+        return Sampling(
+            temperature=self.temperature,
+            top_p=self.top_p,
+            top_k=self.top_k,
+            min_p=self.min_p,
+            frequency_penalty=self.frequency_penalty,
+            presence_penalty=self.presence_penalty,
+            repetition_penalty=self.repetition_penalty,
+            **others,
+        )
+
+
+class SamplingOptions(DrawingOptions, GrammarOptions):
+    """The fields that decide how tokens are drawn and where an answer stops."""
+
     logit_bias: fields.LogitBias | None = None
     allowed_token_ids: fields.TokenIds | None = Field(default=None, max_length=fields.MAX_BIASES)
     n: fields.Candidates | None = None
@@ -62,14 +80,7 @@ class SamplingOptions(GrammarOptions):
         return bool(self.no_stop_trim or self.include_stop_str_in_output)
 
     def sampling(self, *, min_tokens: int | None, seed: int | None) -> Sampling:
-        return Sampling(
-            temperature=self.temperature,
-            top_p=self.top_p,
-            top_k=self.top_k,
-            min_p=self.min_p,
-            frequency_penalty=self.frequency_penalty,
-            presence_penalty=self.presence_penalty,
-            repetition_penalty=self.repetition_penalty,
+        return self.sampling_with(
             min_tokens=min_tokens,
             seed=seed,
             logit_bias=self._biases() if self.allowed_token_ids else self.logit_bias,

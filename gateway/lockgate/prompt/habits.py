@@ -6,7 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from lockgate.prompt.template import Template
-from lockgate.prompt.traits import Traits
+from lockgate.prompt.traits import PROBE_TOOL, Traits
 
 Kind = Literal["start", "preamble", "system", "user", "reply", "calls", "result", "end"]
 """What a turn is. A preamble is a system turn that comes first, and a reply is an assistant's turn without calls."""
@@ -29,14 +29,6 @@ _AFTER: dict[Kind, str] = {
     "end": "",
 }
 _CALL_ID = "probecall"
-_TOOL = {
-    "type": "function",
-    "function": {
-        "name": "probe_tool",
-        "description": "@described",
-        "parameters": {"type": "object", "properties": {"key": {"type": "string", "description": "A key."}}},
-    },
-}
 
 
 class Habits(Struct, frozen=True, kw_only=True):
@@ -95,7 +87,7 @@ class _Probe:
 
     def __init__(self, template: Template, traits: Traits, *, with_tools: bool) -> None:
         self._template = template
-        self._tools = [_TOOL] if with_tools and traits.shows_tools else None
+        self._tools = [PROBE_TOOL] if with_tools and traits.shows_tools else None
         self._traits = traits
 
     def takes(self, kinds: str) -> bool:
@@ -124,7 +116,7 @@ class _Probe:
         turns = self._turns("user calls result")
         turns[1] |= fields
         # Some templates keep past reasoning only in a conversation that has tools.
-        return "@beside" in self._render(turns, tools=[_TOOL], enable_thinking=True, thinking=True)
+        return "@beside" in self._render(turns, tools=[PROBE_TOOL], enable_thinking=True, thinking=True)
 
     def shows_later_calls(self) -> bool:
         turns = self._turns("user calls result reply user calls result")

@@ -16,7 +16,7 @@ from lockgate.table import ToolFormat
 EFFORTS = ("minimal", "low", "medium", "high", "xhigh", "max")
 
 _BARE_TOOL = {"type": "function", "function": {"name": "probe_tool"}}
-_TOOL = {
+PROBE_TOOL = {
     "type": "function",
     "function": {
         "name": "probe_tool",
@@ -71,7 +71,7 @@ def load_template(source: str, named_tokens: Mapping[str, str]) -> Template:
 
 
 def examine(template: Template, tool_template: Template, tool_format: ToolFormat | None) -> Traits:
-    with_tools = _render(tool_template, _turns("user"), tools=[_TOOL])
+    with_tools = _render(tool_template, _turns("user"), tools=[PROBE_TOOL])
     as_text = not _shows_arguments(_render_calls(tool_template, count=1, as_text=False))
     one_call = _render_calls(tool_template, count=1, as_text=as_text)
     two_calls = _render_calls(tool_template, count=2, as_text=as_text)
@@ -123,7 +123,7 @@ def _render_calls(template: Template, *, count: int, as_text: bool) -> str:
         calls.append({"id": id, "type": "function", "function": function})
         results.append({"role": "tool", "tool_call_id": id, "name": "probe_tool", "content": f"@result{place}"})
     messages = [*_turns("user"), {"role": "assistant", "content": "", "tool_calls": calls}, *results]
-    return _render(template, messages, tools=[_TOOL])
+    return _render(template, messages, tools=[PROBE_TOOL])
 
 
 def _shows_arguments(rendered: str) -> bool:

@@ -8,7 +8,7 @@ from lockgate.api import fields
 from lockgate.api.dialect import ApiRequest, Endpoint, Unsupported
 from lockgate.api.grammars import ANY_OBJECT, schema_constraint
 from lockgate.api.operations import Generate, Operation, Tokenize
-from lockgate.api.options import CacheOptions
+from lockgate.api.options import CacheOptions, DrawingOptions
 from lockgate.api.pieces import written_ahead
 from lockgate.api.reasoning import GivenEffort, effort_level
 from lockgate.api.responses.encoder import ResponseEncoder, count_body, error_body
@@ -22,7 +22,7 @@ from lockgate.api.responses.tools import (
 )
 from lockgate.api.tools import GivenMode, ToolLimits
 from lockgate.api.wire import Json
-from lockgate.generation import MAX_MESSAGES, Chat, Constraint, Generation, Sampling
+from lockgate.generation import MAX_MESSAGES, Chat, Constraint, Generation
 
 _STATELESS = "the gateway stores nothing; send the earlier items in `input`"
 
@@ -106,19 +106,12 @@ class InputTokensRequest(ToolLimits, ApiRequest):
         return (self.text.format if self.text else None) or _PLAIN_TEXT
 
 
-class ResponsesRequest(CacheOptions, InputTokensRequest):
+class ResponsesRequest(DrawingOptions, CacheOptions, InputTokensRequest):
     """Answers a conversation in the form of OpenAI's Responses. Nothing is stored."""
 
     stream: bool | None = None
     max_output_tokens: fields.TokenLimit | None = None
     """The default, and the most, is the room left in the context window."""
-    temperature: fields.Temperature | None = None
-    top_p: fields.Probability | None = None
-    top_k: fields.TopK | None = None
-    min_p: fields.Probability | None = None
-    frequency_penalty: fields.Penalty | None = None
-    presence_penalty: fields.Penalty | None = None
-    repetition_penalty: fields.RepetitionPenalty | None = None
     seed: fields.Seed | None = None
     truncation: Literal["auto", "disabled"] | None = None
     """With `auto`, the oldest turns are left out of a conversation that does not fit."""
@@ -134,7 +127,7 @@ class ResponsesRequest(CacheOptions, InputTokensRequest):
         generation = Generation(
             model=self.model,
             input=self._chat(toolbox),
-            sampling=self._sampling(),
+            sampling=self.sampling_with(seed=self.seed),
             max_tokens=fields.as_limit(self.max_output_tokens),
             drop_oldest_turns=self.truncation == "auto",
             cache_salt=self.salt(),
@@ -150,18 +143,6 @@ class ResponsesRequest(CacheOptions, InputTokensRequest):
             pack_reasoning="reasoning.encrypted_content" in include,
         )
         return Generate(generation, encoder, stream=bool(self.stream))
-
-    def _sampling(self) -> Sampling:
-        return Sampling(
-            temperature=self.temperature,
-            top_p=self.top_p,
-            top_k=self.top_k,
-            min_p=self.min_p,
-            frequency_penalty=self.frequency_penalty,
-            presence_penalty=self.presence_penalty,
-            repetition_penalty=self.repetition_penalty,
-            seed=self.seed,
-        )
 
     def _settings(self) -> Json:
         """What a response repeats of its request."""
