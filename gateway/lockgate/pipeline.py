@@ -62,9 +62,9 @@ class Pipeline:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
 
-    async def generate(self, generation: Generation, caller: Caller, sink: Sink | None = None) -> Outcome:
+    def generate(self, generation: Generation, caller: Caller, sink: Sink | None = None) -> Awaitable[Outcome]:
         """Events go to the sink as they come or, without one, into the outcome's choices."""
-        return await self._run(Request(generation.model, "generate", generation, caller, sink), GenerationJob.prepare)
+        return self._run(Request(generation.model, "generate", generation, caller, sink), GenerationJob.prepare)
 
     async def embed(self, embedding: Embedding, caller: Caller) -> Vectors:
         return await self._run(Request(embedding.model, "embed", embedding, caller), EmbeddingJob.prepare)

@@ -9,7 +9,7 @@ A library call that keeps Python's lock for long is no better on a thread. `work
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypeVar, TypeVarTuple
@@ -22,6 +22,8 @@ Arguments = TypeVarTuple("Arguments")
 INLINE_CHARACTERS = 100_000
 # Work of this size can take seconds, so it has a thread of its own and ordinary prompts do not queue behind it.
 HUGE_CHARACTERS = 2_000_000
+# A request that keeps in step with nobody has waited for nothing, so this many of the next waits are left out.
+WAITS_SKIPPED_WHEN_ALONE = 16
 
 
 class Abandoned(BaseException):
@@ -108,10 +110,30 @@ async def take_turn() -> None:
         await asyncio.sleep(0)
 
 
-def keep_in_step() -> Awaitable[None]:
+class Steps:
     """Lets the requests that came together all finish one step before any of them begins the next.
 
     A whole request runs more code than the processor's caches and branch predictors hold. One step fits, and is much
-    quicker for the second request than for the first. A request that is alone waits for nobody.
+    quicker for the second request than for the first.
     """
-    return asyncio.sleep(0)
+
+    def __init__(self) -> None:
+        self._waiting = 0
+        self._waits_to_skip = 0
+
+    async def keep_in_step(self) -> None:
+        """Waits for one pass of the event loop, unless requests have lately come alone."""
+        if self._waits_to_skip:
+            self._waits_to_skip -= 1
+            return
+        has_company = self._waiting > 0
+        self._waiting += 1
+        try:
+            await asyncio.sleep(0)
+        finally:
+            self._waiting -= 1
+        if not (has_company or self._waiting):
+            self._waits_to_skip = WAITS_SKIPPED_WHEN_ALONE
+
+
+keep_in_step = Steps().keep_in_step

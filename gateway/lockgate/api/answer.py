@@ -100,7 +100,11 @@ class Answer:
         parts[-1].pieces.append(text)
 
     def _join(self, kind: type[Part]) -> str:
-        return "".join([part.text for part in self.parts if type(part) is kind])
+        pieces: list[str] = []
+        for part in self.parts:
+            if type(part) is kind:
+                pieces += part.pieces
+        return "".join(pieces)
 
 
 def by_candidate(events: Sequence[Event]) -> dict[int, list[Event]]:

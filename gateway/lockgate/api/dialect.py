@@ -34,7 +34,8 @@ class ApiRequest(BaseModel):
 
     def translate(self) -> Operation:
         """What the request asks for, with the encoder of its answer. Raises BadRequest."""
-        refuse_unsupported(self.model_extra, self.refused)
+        if unknown := self.model_extra:
+            refuse_unsupported(unknown, self.refused)
         return self._operation()
 
     @abstractmethod

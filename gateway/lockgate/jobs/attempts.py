@@ -1,5 +1,7 @@
 """How often one request may be tried."""
 
+from msgspec import Struct
+
 from lockgate.errors import EngineFull, EngineLost, EngineUnreachable, ReplicaFault, StaleConnection
 from lockgate.fleet.backend import Backend
 from lockgate.jobs.job import Job
@@ -13,17 +15,14 @@ MAX_DEATHS = 2
 MAX_MISSES = 8
 
 
-class Attempts:
+class Attempts(Struct):
     """One request's failed attempts."""
 
-    __slots__ = ("_deaths", "_failures", "_misses", "last_fault", "ticket")
-
-    def __init__(self, ticket: Ticket) -> None:
-        self.last_fault: ReplicaFault | None = None
-        self.ticket = ticket
-        self._failures = 0
-        self._deaths = 0
-        self._misses = 0
+    ticket: Ticket
+    last_fault: ReplicaFault | None = None
+    _failures: int = 0
+    _deaths: int = 0
+    _misses: int = 0
 
     def begin(self, backend: Backend) -> None:
         """A first attempt earns its backend a part of a retry."""

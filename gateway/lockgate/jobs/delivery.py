@@ -2,17 +2,18 @@
 
 from collections.abc import Callable
 
+from msgspec import Struct
+
 from lockgate.events import Event, Sink, Usage
 
 
-class Delivery:
+class Delivery(Struct):
     """The events that the client has not been given yet, and the sink that they go to if there is one."""
 
-    def __init__(self, sink: Sink | None) -> None:
-        self.sink = sink
-        self.events: list[Event] = []
-        self.has_begun = False
-        """Whether the sink has been sent anything. That cannot be taken back."""
+    sink: Sink | None
+    events: list[Event] = []
+    has_begun: bool = False
+    """Whether the sink has been sent anything. That cannot be taken back."""
 
     def send(self, usage: Callable[[], Usage], *, last: bool) -> bool:
         """Gives the events to the sink, if there is one. True if `drain` must be awaited next."""

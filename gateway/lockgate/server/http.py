@@ -8,6 +8,7 @@ waits for that, and it can be written to only from a coroutine. So this module g
 - The `app_state` that a protocol is made with reaches the application as `scope["state"]`.
 - A response's head is one write to the transport, and so is each piece of its body.
 - A response of unknown length is chunked, with the header in lower case, even for a client of HTTP/1.0.
+- uvicorn keeps no count of a chunked body, so chunks may be written past it.
 - `send` never suspends unless the protocol was told to pause writing.
 - uvicorn stops reading after `READ_AHEAD_BYTES` of a body, until `receive` is called again.
 - The parser takes any offer to upgrade as accepted, and drops the request's body.
@@ -103,6 +104,7 @@ class ResponseWriter:
         self._transport: _JoiningTransport = scope["state"]["protocol"].transport
         self._send = send
         self._knows_chunks = scope["http_version"] != "1.0"
+        self._is_chunked = False
         self._ends_by_closing = False
 
     def start(self, status: int, headers: Headers) -> None:
@@ -111,8 +113,13 @@ class ResponseWriter:
         self._send_now({"type": "http.response.start", "status": status, "headers": headers})
         if not self._knows_chunks:
             self._ends_by_closing = self._transport.remove_from_head(_CHUNKED)
+        self._is_chunked = b"\n" + _CHUNKED in self._transport.head
 
     def write(self, body: bytes, *, more: bool) -> None:
+        if self._is_chunked and more and body:
+            # This runs for each token, and uvicorn needs to hear only of a chunked response's end.
+            self._transport.write(b"%x\r\n%b\r\n" % (len(body), body))
+            return
         if self._ends_by_closing:
             self._transport.write(body)
             if more:
@@ -146,22 +153,23 @@ class _JoiningTransport:
     def __init__(self, transport: asyncio.Transport) -> None:
         self.join_next_write = False
         self.is_closing = transport.is_closing
+        self.head = b""
+        """The head that waits for its body."""
         self._transport = transport
-        self._head = b""
 
     def write(self, data: bytes) -> None:
         if self.join_next_write:
             self.join_next_write = False
-            self._head = data
+            self.head = data
         # An earlier one of pipelined requests does not know that its client has left, and writes on.
         elif not self.is_closing():
-            self._transport.write(self._head + data)
-            self._head = b""
+            self._transport.write(self.head + data)
+            self.head = b""
 
     def remove_from_head(self, line: bytes) -> bool:
-        """Gives false if the head that waits for its body has no such line."""
-        has_line = line in self._head
-        self._head = self._head.replace(line, b"")
+        """Gives false if the head has no such line."""
+        has_line = line in self.head
+        self.head = self.head.replace(line, b"")
         return has_line
 
     def __getattr__(self, name: str) -> Any:

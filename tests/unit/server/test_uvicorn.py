@@ -117,6 +117,14 @@ async def test_a_response_of_unknown_length_is_chunked_even_for_http_1_0(bare):
     assert scope["http_version"] == "1.0" and b"\r\ntransfer-encoding: chunked\r\n" in bare.transport.writes[0]
 
 
+async def test_a_chunked_response_ends_well_whatever_was_written_past_uvicorn(bare):
+    _, _, send = await bare.request()
+    await send(START)
+    bare.transport.write(b"5\r\npiece\r\n")
+    await send({"type": "http.response.body", "body": b""})
+    assert bare.transport.writes[-1] == b"0\r\n\r\n" and bare.server_state.total_requests == 1
+
+
 async def test_send_suspends_only_if_the_protocol_was_told_to_pause(bare):
     _, _, send = await bare.request()
     assert not suspends(send(START)) and not suspends(send(BODY))

@@ -1,14 +1,16 @@
 """The older and rarer forms of a chat's answer."""
 
 from collections.abc import Iterable, Iterator
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
 
 from lockgate.events import CallStart, Event, Reasoning, Text
 
 ReasoningPlace = Literal["apart", "content", "nowhere"]
 
 
-class ChatForm(NamedTuple):
+class ChatForm(Struct, frozen=True):
     """How a request wants its answer laid out."""
 
     uses_functions: bool = False

@@ -1,7 +1,8 @@
 """What a chat or text completion can have besides its text: log probabilities, token ids and routed experts."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from lockgate.api.pieces import json_array, json_ids, json_text
 from lockgate.api.wire import Json
@@ -9,7 +10,7 @@ from lockgate.events import Echo, Event, Outcome, Tokens
 from lockgate.logprobs import Logprobs, TokenLogprob
 
 
-class Extras(NamedTuple):
+class Extras(Struct, frozen=True):
     """Which of them a request asks for."""
 
     include_usage: bool = False
