@@ -38,7 +38,7 @@ from lockgate.scheduling.ticket import Ticket
 from lockgate.tenants import Caller
 from lockgate.token_ids import PACKED_ID_BYTES
 from lockgate.tracing import attempt_span
-from lockgate.workers import by_size
+from lockgate.workers import by_size, keep_in_step
 
 Input = TypeVar("Input")
 Result = TypeVar("Result")
@@ -113,6 +113,7 @@ class Pipeline:
                     if charge:
                         await charge.open(job)
 
+                await keep_in_step()
                 reservation: Reservation | None
                 if job.delivered:
                     reservation = await self._reserve_to_resume(job, ticket, attempts)

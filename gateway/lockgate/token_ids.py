@@ -21,6 +21,8 @@ TokenIds: TypeAlias = "array[int]"
 
 _UINT32 = "I"
 PACKED_ID_BYTES = 4
+# For this many ids, a list costs less than the calls into NumPy do.
+_FEW_IDS = 128
 # Packing keeps Python's lock, so a long list is packed in slices.
 _IDS_AT_A_TIME = 2**15
 
@@ -36,9 +38,13 @@ def packed(ids: Sequence[int]) -> TokenIds:
 
 
 def ids_of(encoding: Encoding) -> TokenIds:
+    if len(encoding) <= _FEW_IDS:
+        return array(_UINT32, encoding.ids)
     return array(_UINT32, numpy.from_dlpack(encoding.ids_dlpack).astype(numpy.uint32).tobytes())
 
 
-def ids_as_json(ids: TokenIds) -> msgspec.Raw:
+def ids_as_json(ids: TokenIds) -> list[int] | msgspec.Raw:
     """An `enc_hook` for msgspec, which cannot write an array."""
+    if len(ids) <= _FEW_IDS:
+        return ids.tolist()
     return msgspec.Raw(orjson.dumps(numpy.asarray(ids), option=orjson.OPT_SERIALIZE_NUMPY))

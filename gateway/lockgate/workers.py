@@ -9,7 +9,8 @@ A library call that keeps Python's lock for long is no better on a thread. `work
 
 import asyncio
 import threading
-from collections.abc import Callable
+import types
+from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypeVar, TypeVarTuple
@@ -121,7 +122,8 @@ class Steps:
         self._waiting = 0
         self._waits_to_skip = 0
 
-    async def keep_in_step(self) -> None:
+    @types.coroutine
+    def keep_in_step(self) -> Generator[None, None, None]:
         """Waits for one pass of the event loop, unless requests have lately come alone."""
         if self._waits_to_skip:
             self._waits_to_skip -= 1
@@ -129,7 +131,8 @@ class Steps:
         has_company = self._waiting > 0
         self._waiting += 1
         try:
-            await asyncio.sleep(0)
+            # This is what `asyncio.sleep(0)` does, without its two further frames.
+            yield
         finally:
             self._waiting -= 1
         if not (has_company or self._waiting):

@@ -10,7 +10,7 @@ to_json = msgspec.json.Encoder().encode
 
 
 def new_id(prefix: str = "") -> str:
-    return prefix + random.randbytes(12).hex()
+    return f"{prefix}{random.getrandbits(96):024x}"
 
 
 def named_event(kind: str, /, **fields: object) -> bytes:

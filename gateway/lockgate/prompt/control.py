@@ -28,6 +28,8 @@ _FIRST_WORD = re.compile(r"\s*+(?P<start>[^\w\s]{0,3}+(?P<word>[\w▁]{1,64}+))(
 # Templates look these words up or compare with them, so a guard inside one would change the prompt.
 _SCHEMA_WORDS = frozenset({"type", "name", "description", "default", "object", "string", "text", "title", "function"})
 
+_to_json = msgspec.json.Encoder(enc_hook=dict).encode
+
 
 def control_tokens(added: Mapping[int, AddedToken], markup: str) -> dict[int, AddedToken]:
     """The special tokens, and the markers: bracketed tokens that have bars or that the markup uses."""
@@ -81,7 +83,7 @@ class Guard:
     def admit(self, request: object, param: str, *, encoded: bytes = b"") -> None:
         """Refuses what would grow out of proportion by its guards. `encoded` is a part that is JSON already."""
         try:
-            whole = msgspec.json.encode(request, enc_hook=dict) + encoded
+            whole = _to_json(request) + encoded
         except UnicodeError as error:
             raise BadRequest("invalid_value", "The text has half of a surrogate pair.", param=param) from error
         if len(whole) > MAX_GUARDS and sum(whole.count(char.encode()) for char in self._initials) > MAX_GUARDS:

@@ -25,16 +25,15 @@ class Encoded(Struct, frozen=True):
 
 def encode(generation: Generation, model: Model, limit: int = MAX_TOKENS) -> Encoded:
     """Text of more than `limit` tokens is refused early, which spares building a huge list."""
-    match generation.input:
-        case Chat() as chat:
-            try:
-                return _encode_chat(chat, generation, model, limit)
-            except RecursionError:
-                message = "A tool, a call or a template argument is nested too deeply."
-                raise BadRequest("invalid_value", message, param="tools" if chat.tools else "messages") from None
-        case Completion() as completion:
-            rules = plain_rules(generation, model)
-            return Encoded(_encode_prompts(completion, model, limit), rules)
+    source = generation.input
+    if isinstance(source, Completion):
+        rules = plain_rules(generation, model)
+        return Encoded(_encode_prompts(source, model, limit), rules)
+    try:
+        return _encode_chat(source, generation, model, limit)
+    except RecursionError:
+        message = "A tool, a call or a template argument is nested too deeply."
+        raise BadRequest("invalid_value", message, param="tools" if source.tools else "messages") from None
 
 
 def _encode_prompts(completion: Completion, model: Model, limit: int) -> list[TokenIds]:

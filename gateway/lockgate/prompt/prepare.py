@@ -64,14 +64,10 @@ def prepare(generation: Generation, model: Model, window: Window) -> Prepared:
     if generation.per_prompt:
         return _prepare_each(generation, model, window)
     sampling = generation.sampling
-    match generation.input:
-        case Chat():
-            param = "messages"
-        case Completion(prompts=given, suffix=suffix, param=param):
-            _check_expansion(len(suffix or "") * len(given), "suffix")
-            for prompt in given:
-                if not isinstance(prompt, str):
-                    check_ids(prompt, model.vocab_size, param)
+    param = "messages"
+    if isinstance(generation.input, Completion):
+        param = generation.input.param
+        _check_prompts(generation.input, model.vocab_size)
     _check_options(generation, model.vocab_size)
     if generation.keep_last_tokens or generation.drop_oldest_turns:
         encoded = encode_truncated(generation, model, max_prompt=window.max_prompt, window=window.total)
@@ -164,16 +160,15 @@ def size_of(generation: Generation) -> int:
     if generation.per_prompt:
         return sum(_CHARACTERS_PER_ITEM + size_of(each) for each in generation.per_prompt)
     size = _size_of_schemas(generation.constraint.source.encode(), 10) if generation.constraint else 0
-    match generation.input:
-        case Completion(prompts=prompts, suffix=suffix):
-            return size + sum(map(len, prompts)) + len(suffix or "") * len(prompts)
-        case Chat(messages=messages, tools=tools, template_arguments=arguments):
-            for message in messages:
-                size += _CHARACTERS_PER_ITEM + len(message.content)
-                if message.reasoning or message.name or message.call_id or message.calls:
-                    size += _size_beside_content(message)
-            size += _size_of_schemas(tools.definitions_json, 2) if tools else 0
-            return size + (len(_to_json(arguments)) if arguments else 0)
+    source = generation.input
+    if isinstance(source, Completion):
+        return size + sum(map(len, source.prompts)) + len(source.suffix or "") * len(source.prompts)
+    for message in source.messages:
+        size += _CHARACTERS_PER_ITEM + len(message.content)
+        if message.reasoning or message.name or message.call_id or message.calls:
+            size += _size_beside_content(message)
+    size += _size_of_schemas(source.tools.definitions_json, 2) if source.tools else 0
+    return size + (len(_to_json(source.template_arguments)) if source.template_arguments else 0)
 
 
 def _size_beside_content(message: Message) -> int:
@@ -198,6 +193,13 @@ def _check_length(tokens: int, window: Window, param: str) -> None:
         raise BadRequest("empty_prompt", f"`{param}` is empty, or has an empty item.", param=param)
     if tokens > window.max_prompt:
         raise PromptTooLong(tokens, window.max_prompt, param)
+
+
+def _check_prompts(completion: Completion, vocab_size: int) -> None:
+    _check_expansion(len(completion.suffix or "") * len(completion.prompts), "suffix")
+    for prompt in completion.prompts:
+        if not isinstance(prompt, str):
+            check_ids(prompt, vocab_size, completion.param)
 
 
 def _check_options(generation: Generation, vocab_size: int) -> None:

@@ -8,7 +8,7 @@ from functools import partial
 from starlette.types import Receive, Scope, Send
 
 from lockgate.api.dialect import Endpoint
-from lockgate.api.operations import Detokenize, Embed, Generate, Operation, Tokenize
+from lockgate.api.operations import Embed, Generate, Operation, Tokenize
 from lockgate.errors import ClientGone, GatewayError, TooSlow
 from lockgate.fleet.fleet import Fleet
 from lockgate.journal import Journal
@@ -121,25 +121,23 @@ class Exchange:
 
     async def _run_operation(self, operation: Operation, caller: Caller) -> None:
         pipeline = self._pipeline
-        match operation:
-            case Generate() if operation.stream:
-                self._stream = EventStream(
-                    self._reply,
-                    operation.encoder,
-                    heartbeat_seconds=self._fleet.table.limits.heartbeat_seconds,
-                )
-                await self._stream.finish(await pipeline.generate(operation.generation, caller, self._stream))
+        if isinstance(operation, Generate):
+            if operation.stream:
+                heartbeat_seconds = self._fleet.table.limits.heartbeat_seconds
+                self._stream = EventStream(self._reply, operation.encoder, heartbeat_seconds=heartbeat_seconds)
+            outcome = await pipeline.generate(operation.generation, caller, self._stream)
+            await keep_in_step()
+            if self._stream:
+                await self._stream.finish(outcome)
                 return
-            case Generate():
-                outcome = await pipeline.generate(operation.generation, caller)
-                size = outcome.choices[0].usage.completion_tokens * _CHARACTERS_PER_TOKEN
-                answer = await by_size(size, operation.encoder.whole, outcome)
-            case Embed():
-                answer = operation.encode(await pipeline.embed(operation.embedding, caller))
-            case Tokenize():
-                answer = operation.encode(await pipeline.tokenize(operation.generation, caller))
-            case Detokenize():
-                answer = operation.encode(await pipeline.detokenize(operation.detokenization, caller))
+            size = outcome.choices[0].usage.completion_tokens * _CHARACTERS_PER_TOKEN
+            answer = await by_size(size, operation.encoder.whole, outcome)
+        elif isinstance(operation, Embed):
+            answer = operation.encode(await pipeline.embed(operation.embedding, caller))
+        elif isinstance(operation, Tokenize):
+            answer = operation.encode(await pipeline.tokenize(operation.generation, caller))
+        else:
+            answer = operation.encode(await pipeline.detokenize(operation.detokenization, caller))
         await keep_in_step()
         await self._reply.answer(answer)
 
