@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.json import encode as _to_json
 
 from lockgate.errors import BadRequest, PromptTooLong, TooLarge
-from lockgate.generation import Chat, Completion, Constraint, Detokenization, Embedding, Generation, Message
+from lockgate.generation import Completion, Constraint, Detokenization, Embedding, Generation, Message
 from lockgate.output.reader import Reader
 from lockgate.output.rules import ReadingRules
 from lockgate.prompt.dead_ends import refuse_dead_ends
