@@ -113,7 +113,9 @@ class Pipeline:
                     if charge:
                         await charge.open(job)
 
-                await keep_in_step()
+                # A choice between cohorts rests on which has room, and would be stale after a wait.
+                if len(job.target.backend.cohorts) == 1:
+                    await keep_in_step()
                 reservation: Reservation | None
                 if job.delivered:
                     reservation = await self._reserve_to_resume(job, ticket, attempts)

@@ -91,7 +91,6 @@ class GenerationJob:
             request.sink.may_be_refused_within(target.backend.limits.queue_seconds)
         characters = size_of(generation)
         prepared = await with_scratch(memory, characters, prepare, generation, cohort.model, cohort.window)
-        await keep_in_step()
         job = cls(request, target, prepared, characters)
         if request.sink is None and (len(job._candidates) > 1 or generation.logprobs is not None):
             memory.long_lists = [job._delivery.events, *(candidate.reader.ids for candidate in job._candidates)]
