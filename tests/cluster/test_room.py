@@ -7,6 +7,7 @@ from itertools import count
 import pytest
 
 from lockgate_operator.backends.room.selection import REQUIRED
+from lockgate_operator.cluster.status import timestamp
 from tests.support.cluster import LOCKGATE_IMAGE, SYSTEM_NAMESPACE
 from tests.support.site import condition_of, env, name_of, open_site, scripted, until
 from tests.support.surroundings import static_volume
@@ -91,6 +92,21 @@ def wait_for_drain(site, name: str):
     until(lambda: any("deletionTimestamp" in pod["metadata"] for pod in site.all("Pod", selector) if is_placed(pod)))
 
 
+def wait_for_words(site, name: str, words: str) -> str:
+    """Waits until a rollout that has stopped no replica gives these words as its reason, and returns all of it."""
+    messages = []
+
+    def has_words():
+        messages.append(site.wait(name, "WaitingForRoom", "RolledOut", readyReplicas=1)["message"])
+        return words in messages[-1]
+
+    try:
+        until(has_words, timeout=60)
+    except AssertionError as error:
+        raise AssertionError(f"{name} said only: {set(messages)}") from error
+    return messages[-1]
+
+
 def is_placed(pod: dict) -> bool:
     return "nodeName" in pod["spec"]
 
@@ -136,8 +152,7 @@ def test_no_replica_stops_for_a_pod_that_could_never_fit(site, one_gpu):
     site.wait("prod")
     [engine] = site.engines("prod")
     site.change("ModelBackend", "prod", gpus=8)
-    words = "needs 8 of nvidia.com/gpu, and 1 would be free"
-    until(lambda: words in site.wait("prod", "WaitingForRoom", "RolledOut", readyReplicas=1)["message"])
+    wait_for_words(site, "prod", "needs 8 of nvidia.com/gpu, and 1 would be free")
     site.change("ModelBackend", "prod", gpus=1)
     site.wait("prod", "Complete", "RolledOut")
     until(lambda: site.engines("prod") == [engine])
@@ -212,7 +227,7 @@ def test_a_full_quota_stops_no_replica_for_a_larger_pod_and_no_placeholder_outli
     site.apply(scripted("prod", gpus=1, podTemplate=long_drain, **QUICK))
     site.wait("prod")
     site.change("ModelBackend", "prod", gpus=2)
-    until(lambda: "too little" in site.wait("prod", "WaitingForRoom", "RolledOut", readyReplicas=1)["message"])
+    wait_for_words(site, "prod", "too little")
     site.change("ModelBackend", "prod", gpus=1, contextLength=64)
     until(lambda: placeholders(site.cluster))
     site.delete("ModelBackend", "prod")
@@ -230,12 +245,28 @@ def test_a_rollout_on_a_claim_for_one_node_stays_there_and_minds_pod_affinity(si
         neighbours.ask_for_gpu()
         term = {"labelSelector": {}, "namespaceSelector": {}, "topologyKey": "kubernetes.io/hostname"}
         site.change("ModelBackend", "prod", affinity={"podAntiAffinity": {REQUIRED: [term]}})
-        words = "pod anti-affinity keeps it"
-        until(lambda: words in site.wait("prod", "WaitingForRoom", "RolledOut", readyReplicas=1)["message"])
+        wait_for_words(site, "prod", "pod anti-affinity keeps it")
         site.change("ModelBackend", "prod", affinity=None, contextLength=64)
         finish(site, neighbours, "prod")
         [pod] = site.pods("lockgate.dev/backend=prod")
         assert pod["spec"]["affinity"]["podAffinity"][REQUIRED][0]["topologyKey"] == "kubernetes.io/hostname"
+
+
+@contextmanager
+def tainted_beside_a_full_node(site):
+    """With a second node that has no room, the scheduler's verdict on a new pod tells of a lack of GPUs."""
+    ready = {"type": "Ready", "status": "True", "lastHeartbeatTime": timestamp()}
+    node = {"metadata": {"name": "full"}, "status": {"conditions": [ready]}}
+    site.api.post("/api/v1/nodes", json=node).raise_for_status()
+    try:
+        until(lambda: not site.api.get("/api/v1/nodes/full").json()["spec"].get("taints"))
+        site.kubectl("taint", "node", site.cluster.node, "repair=soon:NoSchedule")
+        try:
+            yield
+        finally:
+            site.kubectl("taint", "node", site.cluster.node, "repair-")
+    finally:
+        site.api.delete("/api/v1/nodes/full")
 
 
 @pytest.fixture
@@ -255,15 +286,8 @@ def test_a_confined_operator_stops_no_replica_on_a_node_that_was_tainted(site, c
     restart(site, "prod", 1)
     finish(site, neighbours, "prod")
 
-    # The new pod is judged before the taint comes, so its own verdict tells only of the GPU.
-    site.change("ModelBackend", "prod", contextLength=64, rollout={"replaceInPlace": False})
-    site.wait("prod", "WaitingForRoom", "RolledOut")
-    site.kubectl("taint", "node", site.cluster.node, "repair=soon:NoSchedule")
-    try:
-        site.change("ModelBackend", "prod", rollout={"replaceInPlace": True})
-        words = "turns a trial pod away"
-        until(lambda: words in site.wait("prod", "WaitingForRoom", "RolledOut", readyReplicas=1)["message"])
-    finally:
-        site.kubectl("taint", "node", site.cluster.node, "repair-")
+    with tainted_beside_a_full_node(site):
+        site.change("ModelBackend", "prod", contextLength=64)
+        assert "untolerated taint" in wait_for_words(site, "prod", "turns a trial pod away")
     finish(site, neighbours, "prod")
     assert not site.all("Pod", "lockgate.dev/trial")
