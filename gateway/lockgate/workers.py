@@ -23,8 +23,9 @@ Arguments = TypeVarTuple("Arguments")
 INLINE_CHARACTERS = 100_000
 # Work of this size can take seconds, so it has a thread of its own and ordinary prompts do not queue behind it.
 HUGE_CHARACTERS = 2_000_000
-# A request that keeps in step with nobody has waited for nothing, so this many of the next waits are left out.
-WAITS_SKIPPED_WHEN_ALONE = 16
+# After so many waits in a row that kept in step with nobody, so many further ones are left out.
+LONE_WAITS_BEFORE_SKIPPING = 12
+WAITS_SKIPPED = 100
 
 
 class Abandoned(BaseException):
@@ -120,6 +121,7 @@ class Steps:
 
     def __init__(self) -> None:
         self._waiting = 0
+        self._lone_waits = 0
         self._waits_to_skip = 0
 
     @types.coroutine
@@ -135,8 +137,10 @@ class Steps:
             yield
         finally:
             self._waiting -= 1
-        if not (has_company or self._waiting):
-            self._waits_to_skip = WAITS_SKIPPED_WHEN_ALONE
+        self._lone_waits = 0 if has_company or self._waiting else self._lone_waits + 1
+        if self._lone_waits == LONE_WAITS_BEFORE_SKIPPING:
+            self._lone_waits = 0
+            self._waits_to_skip = WAITS_SKIPPED
 
 
 keep_in_step = Steps().keep_in_step

@@ -11,7 +11,7 @@ import pytest
 
 from lockgate.errors import PromptTooLong
 from lockgate.worker_process import Overrun, WorkerProcess
-from lockgate.workers import WAITS_SKIPPED_WHEN_ALONE, Steps, off_loop, stop_if_abandoned, take_turn
+from lockgate.workers import LONE_WAITS_BEFORE_SKIPPING, WAITS_SKIPPED, Steps, off_loop, stop_if_abandoned, take_turn
 from tests.support.waiting import eventually
 
 MIB = 2**20
@@ -102,13 +102,14 @@ async def take_steps(steps, taken, count):
 
 async def test_requests_that_come_together_all_take_one_step_before_the_next():
     steps, taken = Steps(), []
+    await take_steps(steps, [], LONE_WAITS_BEFORE_SKIPPING - 1)
     await asyncio.gather(*(take_steps(steps, taken, 3) for _ in range(3)))
     assert taken == [0, 0, 0, 1, 1, 1, 2, 2, 2]
 
 
-async def test_after_a_request_that_was_alone_waits_are_left_out_for_a_while():
+async def test_after_requests_that_were_alone_waits_are_left_out_for_a_while():
     steps, taken = Steps(), []
-    await steps.keep_in_step()
-    alone = list(range(WAITS_SKIPPED_WHEN_ALONE))
+    await take_steps(steps, [], LONE_WAITS_BEFORE_SKIPPING)
+    alone = list(range(WAITS_SKIPPED))
     await asyncio.gather(take_steps(steps, taken, len(alone)), *(take_steps(steps, taken, 2) for _ in range(2)))
     assert taken == [*alone, 0, 0, 1, 1]
