@@ -78,7 +78,9 @@ class Door:
             ticket.earlier_tip = working_set.returns.earlier_tip(demand.prefix_keys)
             if ticket.earlier_tip is not None:
                 self._tell(Returned(ticket.earlier_tip))
-        if working_set.home_of(ticket.earlier_tip) in eligible:
+        home = working_set.home_of(ticket.earlier_tip)
+        # A tip that running prompts have too is part of a popular prefix, whose requests must not all go to one rank.
+        if home and home in eligible and ticket.earlier_tip not in home.load.blocks.keys:
             return Standing.RESIDENT
         if not working_set.is_active or ticket.last_backend:
             return Standing.ORDINARY

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import deque
 
 from lockgate.scheduling.ticket import Ticket
 from lockgate.tenants import ANONYMOUS
@@ -37,3 +38,20 @@ def test_outsiders_whose_prompts_were_read_out_of_order_do_not_wait_for_each_oth
         return time.monotonic() - began
 
     assert run_in_virtual_time(run()) < 1
+
+
+def test_short_questions_after_one_long_system_prompt_are_spread_over_the_replicas():
+    async def run():
+        fleet = ranks(4, capacity=8)
+        queue = await queue_that_keeps_room(fleet, queue_seconds=5)
+        answers = deque()
+        for number in range(100):
+            if len(answers) == 24:
+                answers.popleft().release()
+            ticket = Ticket(ANONYMOUS)
+            answers.append(await queue.reserve(ticket, demand(text("system", 5000) + [number], max_tokens=100)))
+            answers[-1].start_candidates(1)
+            assert ticket.waited_seconds < 1
+            await asyncio.sleep(0.1)
+
+    run_in_virtual_time(run())
