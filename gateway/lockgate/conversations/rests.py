@@ -30,10 +30,9 @@ class Rests:
         self._seconds_in_last_span = [0.0] * len(_SPANS)
         self._weight = 1.0
 
-    @property
-    def are_known(self) -> bool:
-        """Whether enough rests have been seen to their end to tell how this key's conversations behave."""
-        return (sum(self._returns) + self._ends) / self._weight >= 2 * MIN_RETURNS
+    def are_known(self, overdue: int) -> bool:
+        """Whether enough rests have ended, or lasted longer than expected, to tell how this key behaves."""
+        return (sum(self._returns) + self._ends) / self._weight + overdue >= 2 * MIN_RETURNS
 
     def add_return(self, seconds: float) -> None:
         span = _span_of(seconds)

@@ -23,6 +23,8 @@ class Returns:
         self._endings: dict[int, _Ending] = {}
         """By their tips, the oldest first."""
         self._rests: dict[str, Rests] = {}
+        self._busy_tenants: set[str] = set()
+        """The keys that have had a conversation at rest since the last `learn`. Nothing is new of the others."""
         self._pooled = Rests()
         """Those of all keys together. They stand in for a key that has shown too few of its own."""
         self._keep_seconds: dict[str, float] = {}
@@ -39,6 +41,7 @@ class Returns:
     def turn_ended(self, tip: int, tenant: str, now: float) -> None:
         self._endings.pop(tip, None)
         self._endings[tip] = _Ending(now, tenant)
+        self._busy_tenants.add(tenant)
         if tenant not in self._rests:
             self._rests[tenant] = Rests()
 
@@ -49,7 +52,8 @@ class Returns:
 
     def learn(self, now: float, refill_seconds: float) -> None:
         """Works out how long room is kept, for engines that take this long to prefill their whole cache."""
-        resting_for: dict[str, list[float]] = {tenant: [] for tenant in self._rests}
+        resting_for: dict[str, list[float]] = {tenant: [] for tenant in self._busy_tenants}
+        self._busy_tenants = {ending.tenant for ending in self._endings.values()}
         for tip, ending in list(self._endings.items()):
             if now - ending.moment > HORIZON_SECONDS or len(self._endings) > MAX_ENDINGS:
                 del self._endings[tip]
@@ -58,9 +62,11 @@ class Returns:
             else:
                 resting_for[ending.tenant].append(now - ending.moment)
         self._pooled_keep_seconds = self._pooled.worth_keeping(chain(*resting_for.values()), refill_seconds)
-        self._keep_seconds = {
-            tenant: rests.worth_keeping(resting_for[tenant], refill_seconds)
-            for tenant, rests in self._rests.items()
-            if rests.are_known
-        }
+        for tenant, seconds in resting_for.items():
+            rests = self._rests[tenant]
+            overdue = sum(each > self._pooled_keep_seconds for each in seconds)
+            if rests.are_known(overdue):
+                self._keep_seconds[tenant] = rests.worth_keeping(seconds, refill_seconds)
+            else:
+                self._keep_seconds.pop(tenant, None)
         self.are_worth_waiting_for = bool(self._pooled_keep_seconds or any(self._keep_seconds.values()))
