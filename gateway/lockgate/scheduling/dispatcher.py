@@ -117,7 +117,7 @@ class Dispatcher:
             takers = eligible
         elif waiter.line.standing is Standing.OUTSIDER and self.door.is_due(waiter.ticket):
             takers = [rank for rank in eligible if not is_overcommitted(rank)]
-        elif waiter.deferred_since is not None:
+        elif waiter.deferred_since is not None or waiter.line.standing is not Standing.ORDINARY:
             takers = [rank for rank in self._with_room(demand, eligible) if can_prefill(rank, demand)]
         else:
             takers = []
