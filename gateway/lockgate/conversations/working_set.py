@@ -21,6 +21,8 @@ from lockgate.replicas.rank import Rank
 # A newcomer may fill a cache this far, and the residents' growth this far.
 NEWCOMER_CACHE = 0.93
 RESIDENT_CACHE = 0.97
+# Keys whose requests do not return wait for no working set that takes less than this part of the caches.
+SMALL_SET_SHARE = 0.25
 # A resident that has returned keeps its room for this long while its turn waits for a place.
 RETURNED_SECONDS = 10
 RELEARN_SECONDS = 1
@@ -39,6 +41,8 @@ class WorkingSet:
         self._homes: dict[str, Residents] = {}
         self._residents: dict[int, Resident] = {}
         self._by_tenant: Counter[str] = Counter()
+        self._weakest_hold: tuple[float, int] | None = None
+        """Among those that rest. Every waiting key asks for it in every pass, so it is kept until something changes."""
         self._learned = 0.0
 
     def __len__(self) -> int:
@@ -48,6 +52,13 @@ class WorkingSet:
     def is_active(self) -> bool:
         """Whether any key's conversations return soon enough to be worth keeping."""
         return self.returns.are_worth_waiting_for
+
+    @property
+    def is_small(self) -> bool:
+        """Whether the conversations whose room is kept take little of the caches."""
+        homes = self._homes.values()
+        kept = sum(home.kept_tokens for home in homes)
+        return kept < SMALL_SET_SHARE * sum(self._cache_tokens(home.rank) for home in homes)
 
     @property
     def mean_resident_tokens(self) -> float:
@@ -98,6 +109,11 @@ class WorkingSet:
         needed = self.new_tokens(prefix_keys, tokens, rank)
         return not used or used + needed <= NEWCOMER_CACHE * self._cache_tokens(rank)
 
+    def is_mostly_passing(self, rank: Rank) -> bool:
+        """Whether turns whose room will not be kept take more of the rank than the conversations whose room will."""
+        home = self._homes[rank.name]
+        return home.passing_tokens > home.kept_tokens
+
     def is_overfull(self, rank: Rank) -> bool:
         return self.used_tokens(rank) > RESIDENT_CACHE * self._cache_tokens(rank)
 
@@ -119,16 +135,14 @@ class WorkingSet:
 
     def is_owed_room(self, tenant: str, priority: int) -> bool:
         """Whether a lower priority, or a key with more than its share, has a resident whose room this key may take."""
-        for home in self._homes.values():
-            loser = home.next_to_lose_room(self._by_tenant)
-            if loser is None or loser.priority > priority:
-                continue
-            if loser.priority < priority or self._by_tenant[loser.tenant] > self._by_tenant[tenant] + 1:
-                return True
-        return False
+        if self._weakest_hold is None:
+            holds = (resident.hold(self._by_tenant) for home in self._homes.values() for resident in home.unclaimed())
+            self._weakest_hold = min(holds, default=(math.inf, 0))
+        return self._weakest_hold < (priority, -self._by_tenant[tenant] - 1)
 
     def apply(self, moment: Moment, gateway: str | None = None) -> None:
         now = time.monotonic()
+        self._weakest_hold = None
         match moment:
             case Returned():
                 self._returned(moment.earlier_tip, now)
@@ -179,10 +193,13 @@ class WorkingSet:
         home = self._homes.get(began.rank)
         if home is None:
             return
+        new_tokens = self.new_tokens(began.prefix_keys, began.tokens, home.rank)
         if is_swap and self.outsiders.tokens:
-            seconds = self.new_tokens(began.prefix_keys, began.tokens, home.rank) / home.rank.costs.prefill_rate
+            seconds = new_tokens / home.rank.costs.prefill_rate
             home.settles_at = max(home.settles_at, now) + seconds / self.outsiders.swap_share
         resident = Resident(home, began.prefix_keys, began.tokens, began.tenant, began.priority, gateway)
+        if not self.returns.keep_seconds(began.tenant):
+            resident.passing_tokens = new_tokens
         home.add(resident)
         self._residents[tip] = resident
         self._by_tenant[began.tenant] += 1
@@ -201,6 +218,7 @@ class WorkingSet:
         resident = self._residents.pop(tip)
         resident.home.remove(resident)
         self._by_tenant[resident.tenant] -= 1
+        self._weakest_hold = None
 
     def _resize(self, depth: float) -> None:
         self.depth = depth

@@ -84,6 +84,9 @@ class Door:
             return Standing.RESIDENT
         if not working_set.is_active or ticket.last_backend:
             return Standing.ORDINARY
+        # Such a key's requests are better served by the ordinary line, which has the cheap and the timely go first.
+        if not working_set.returns.keep_seconds(ticket.tenant.name) and working_set.is_small:
+            return Standing.ORDINARY
         least_tokens = max(MIN_OUTSIDER_TOKENS, working_set.mean_resident_tokens / SMALL_BESIDE_RESIDENTS)
         is_heavy = self._new_tokens(demand, eligible) >= least_tokens
         return Standing.OUTSIDER if is_heavy else Standing.ORDINARY
@@ -117,13 +120,17 @@ class Door:
 
     def open_to(self, ticket: Ticket, demand: Demand, output_tokens: int, eligible: list[Rank]) -> list[Rank]:
         """The ranks that an outsider may go to now, without taking any resident's room."""
-        ranks = self._with_space(demand, output_tokens, eligible)
-        if not ranks or self.working_set.is_behind(self._wait_ids[ticket]):
+        working_set = self.working_set
+        if working_set.is_behind(self._wait_ids[ticket]):
             return []
+        ranks = self._with_space(demand, output_tokens, eligible)
+        if not ranks and working_set.returns.keep_seconds(ticket.tenant.name):
+            # Passing turns never rest, so their room can only be had by waiting for it in the queue's own order.
+            return list(filter(working_set.is_mostly_passing, eligible))
         now = time.monotonic()
         if now - ticket.arrived < LONG_WAIT_SECONDS:
             return ranks
-        return [rank for rank in ranks if self.working_set.settles_at(rank) <= now]
+        return [rank for rank in ranks if working_set.settles_at(rank) <= now]
 
     def calmest(self, ranks: list[Rank]) -> list[Rank]:
         """The ranks whose streams can bear a swap now, or else the one that is nearest to it."""

@@ -143,3 +143,11 @@ def test_residents_that_always_queue_for_few_slots_do_not_starve_short_requests(
     )
     assert result.refused == 0
     assert max(result.waits_by_group[1]) < 15
+
+
+@pytest.mark.parametrize("priority", [0, 1])
+def test_a_batch_job_that_fills_the_cache_does_not_shut_out_another_keys_agents(priority):
+    agents = Agents(6, Tenant("agents", priority=priority), turns=6)
+    batch = Agents(100, Tenant("batch"), opening_tokens=8000, turns=1, answer_tokens=600, tool_seconds=lambda _: 0)
+    waits = simulate([agents, batch], seconds=240).waits_by_group[0]
+    assert sum(waits) / len(waits) < 10
