@@ -13,7 +13,7 @@ import pytest
 
 from tests.support.gateway import Gateway
 from tests.support.load import Exchange, Prose, client_of
-from tests.support.timed_engines import CACHE_TOKENS, WORD, Speeds
+from tests.support.timed_engines import CACHE_TOKENS, WORD, Hardware, Speeds, forked_engines
 from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.soak, pytest.mark.timeout(1800)]
@@ -203,8 +203,15 @@ def print_overload(exchanges):
         print(f"Time to a refusal, median and p90: {median_and_p90(refusals)} s")
 
 
-async def test_three_times_the_capacity_for_five_minutes_breaks_nothing(new_timed_engines):
-    engines = new_timed_engines(4)
+@pytest.fixture
+def punctual_engines():
+    """Four engines that make up for waits for the processor, of which this load leaves a small machine little."""
+    with forked_engines([Hardware()] * 4) as engines:
+        yield engines
+
+
+async def test_three_times_the_capacity_for_five_minutes_breaks_nothing(punctual_engines):
+    engines = punctual_engines
     prose = Prose(engines[0].model_folder)
     capacity = requests_per_second(len(engines))
 

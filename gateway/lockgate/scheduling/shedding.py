@@ -22,8 +22,10 @@ MIN_WAITED_SHARE = 0.25
 # Under overload, a line holds what can go within this part of `queueSeconds`, and never fewer than MIN_LINE.
 OVERLOAD_SHARE = 0.1
 MIN_LINE = 4
-# The overload is over when the line has emptied, or nothing has been refused for this part of `queueSeconds`.
+# The overload is over when nothing has been refused for this part of `queueSeconds`.
 CALM_SHARE = 0.25
+# It is over sooner if the line has emptied, but not at once: a line that is kept short is empty now and then by chance.
+EMPTY_CALM_SHARE = 0.1
 # The door opens for this part of `queueSeconds`, which by default is a little longer than `Retry-After`.
 OPENING_SHARE = 0.04
 # It first opens after `queueSeconds`, and then after twice as long each time, up to this many times as long.
@@ -79,7 +81,8 @@ class Shedding:
         """Whether a newcomer is refused, when this many of its key's requests wait already and this many run."""
         now = time.monotonic()
         overload = self._overloads.get(tenant)
-        if overload and (not ahead or now - overload.last_refusal >= CALM_SHARE * queue_seconds):
+        calm_seconds = (CALM_SHARE if ahead else EMPTY_CALM_SHARE) * queue_seconds
+        if overload and now - overload.last_refusal >= calm_seconds:
             del self._overloads[tenant]
             overload = None
         if ahead < MIN_LINE:

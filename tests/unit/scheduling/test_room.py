@@ -189,6 +189,21 @@ def test_a_lasting_overload_is_refused_at_the_door_and_leaves_no_backlog(monkeyp
     assert max(waits[150:300]) <= 14
 
 
+def test_an_overload_outlasts_a_moment_in_which_its_short_line_is_empty(monkeypatch):
+    clock = Mock(return_value=0)
+    for module in (fading, shedding):
+        monkeypatch.setattr(module, "time", Mock(monotonic=clock))
+    rule = Shedding()
+
+    def refuses(ahead):
+        return rule.refuses("key", ahead=ahead, running=100, longest_wait=1, queue_seconds=60)
+
+    rule.timed_out("key")
+    assert [refuses(0), refuses(10)] == [False, True]
+    clock.return_value = 7
+    assert [refuses(0), refuses(10)] == [False, False]
+
+
 @pytest.mark.parametrize("retry_seconds", [1, 2])
 def test_clients_who_retry_are_all_let_in_again_once_the_line_can_hold_them(monkeypatch, retry_seconds):
     """A burst begins an overload. After it, 260 clients each keep one request waiting: 26 s of work."""
