@@ -187,6 +187,7 @@ class Pipeline:
         attempts.begin(backend)
         caller.journal.note_attempt(backend.name, replica.name)
         try:
+            await keep_in_step()
             with attempt_span(backend.name, replica.name) as span:
                 step = await job.attempt(reservation)
                 fault = None if isinstance(step, Finished) else step.fault

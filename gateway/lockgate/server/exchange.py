@@ -56,6 +56,7 @@ class Exchange:
         began_at = time.monotonic()
         try:
             error = await self._try_to_answer()
+            await keep_in_step()
             record_ending(self._fleet, self._journal, model=self._model, began_at=began_at, error=error)
             if error:
                 await self._send_error(error)
@@ -107,6 +108,7 @@ class Exchange:
         body = self._body
         request_type = self._endpoint.request_type
         pieces = await body.read(self._headers, memory=memory, limit=self._fleet.table.limits.max_body_bytes)
+        await keep_in_step()
         names: Callable[[], Sequence[str]]
         if body.charged_bytes:
             names = partial(list, self._fleet.names.visible_to(tenant))
