@@ -19,7 +19,8 @@ QUICK_SECONDS = 20
 Round = Mapping[str, tuple[str, ...]]
 """The contenders under each load. Six or seven such arms are as many as two cores can keep on time."""
 
-_MAIN = ("lockgate", "dynamo", "smg")
+_PAIR = ("lockgate", "dynamo")
+_MAIN = (*_PAIR, "smg")
 
 HEADLINE = "agents"
 REPEAT = "agents-again"
@@ -28,9 +29,9 @@ ROUNDS: Mapping[str, Round] = {
     # A busy CPU would add to the time of a first token, so nothing runs beside this load.
     "saturation": {"mooncake": (*_MAIN, "smg-round-robin")},
     "overload": {"mooncake-overload": ("lockgate", "dynamo", "smg-round-robin"), "small-engines": _MAIN},
-    "fit": {"fit": _MAIN, "shared-prompt": _MAIN},
-    REPEAT: {"agents": ("lockgate", "dynamo-agents-default", "dynamo", "smg"), "slow-tools": _MAIN},
-    "forks": {"forks": _MAIN, "large-engines": _MAIN},
+    "fit": {"fit": _MAIN, "shared-prompt": _PAIR, "forks": _PAIR},
+    REPEAT: {"agents": ("lockgate", "dynamo-agents-default", "dynamo", "smg"), "slow-tools": _PAIR},
+    "large-engines": {"large-engines": _MAIN},
 }
 
 
