@@ -538,7 +538,7 @@ spec:
                       description: The entry's name.
                       type: string
                     reason:
-                      description: Whether it has stood beside entries that begin with `api-key`, has joined a sole entry that was in use as the key, or is one of several of which none is marked.
+                      description: Whether it has stood beside a key that is marked or revoked, has joined a sole entry that is in use as the key, or is one of several of which none is marked.
                       enum:
                       - BesideKeys
                       - AddedLater

@@ -181,12 +181,13 @@ def _passed_over(
 ) -> list[PassedOver]:
     """Returns the entries that are not keys, when the spec names none."""
     others = sorted(entry for entry in entries if not entry.startswith(ENTRY))
-    if len(others) < len(entries):
+    notes = {each.entry: each.reason for each in before if each.secret == secret and each.reason != "Ambiguous"}
+    # Removing a key's entry revokes it. That must make no key of a note that is left behind, or of one that joins it.
+    is_revoked = entries.keys() <= notes.keys()
+    if len(others) < len(entries) or is_revoked:
         return [PassedOver(secret=secret, entry=entry, reason="BesideKeys") for entry in others]
 
-    # Removing a key's entry revokes it. That must not make a key of a note that is left behind.
-    notes = {each.entry: each.reason for each in before if each.secret == secret and each.reason != "Ambiguous"}
-    # Nor may a note that joins a sole entry lock that key's clients out.
+    # A note that joins a sole entry must not lock that key's clients out.
     working = [entry for entry in others if entry not in notes and {key_digest(entries[entry])} == set(in_force)]
     if len(working) == 1:
         notes |= {entry: "AddedLater" for entry in others if entry not in (*notes, *working)}

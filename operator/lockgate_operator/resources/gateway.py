@@ -154,8 +154,8 @@ class PassedOver(Part):
     entry: str
     """The entry's name."""
     reason: Literal["BesideKeys", "AddedLater", "Ambiguous"]
-    """Whether it has stood beside entries that begin with `api-key`, has joined a sole entry that was in use as the
-    key, or is one of several of which none is marked."""
+    """Whether it has stood beside a key that is marked or revoked, has joined a sole entry that is in use as the key,
+    or is one of several of which none is marked."""
 
 
 class GatewayStatus(Status):

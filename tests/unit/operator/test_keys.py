@@ -144,9 +144,10 @@ async def test_a_note_that_joins_a_sole_entry_locks_nobody_out_and_never_becomes
         await keys.wait()
         assert keys.accepts(value) and len(keys.table.keys) == 1
         assert [(each.entry, each.reason) for each in keys.status.passed_over] == [("owner", "AddedLater")]
-    keys.save("team", {"owner": "search"})
-    await keys.wait()
-    assert keys.table.keys == ()
+    for notes in ({"owner": "search"}, {"owner": "search", "state": "revoked"}):
+        keys.save("team", notes)
+        await keys.wait()
+        assert keys.table.keys == ()
 
 
 async def test_of_two_unmarked_entries_the_one_that_is_left_is_the_key(keys):
