@@ -33,7 +33,8 @@ def _cause(pod: Json) -> str | None:
     if disruption.get("reason") == "TerminationByKubelet":
         return str(disruption.get("message", ""))
     if pods.has_ended(pod) and not pods.is_stopping(pod):
-        return status.get("message") or _OWN_LIMIT
+        # A pod whose node was removed ends in this way too, and the condition says so.
+        return status.get("message") or disruption.get("message") or _OWN_LIMIT
     return None
 
 

@@ -30,6 +30,7 @@ LOW_ON_MEMORY = {
     "reason": "TerminationByKubelet",
     "message": "The node was low on resource: memory. ",
 }
+NODE_REMOVED = LOW_ON_MEMORY | {"reason": "DeletionByPodGC", "message": "PodGC: node no longer exists"}
 
 
 @pytest.fixture
@@ -164,6 +165,7 @@ def test_an_eviction_is_named_until_it_is_made_up_for_and_two_in_a_row_are_a_fai
         ({"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": "no healthy devices"}, {}, "devices"),
         ({"phase": "Succeeded", "conditions": [LOW_ON_MEMORY]}, {}, "low on resource: memory"),
         ({"phase": "Succeeded", "conditions": [LOW_ON_MEMORY]}, {"deletionTimestamp": at(1)}, "memory"),
+        ({"phase": "Failed", "conditions": [NODE_REMOVED]}, {}, "node no longer exists"),
         ({"phase": "Succeeded"}, {"deletionTimestamp": at(1)}, None),
     ],
 )
