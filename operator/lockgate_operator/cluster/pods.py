@@ -1,10 +1,12 @@
 """Plain facts from a pod's metadata and status."""
 
+import re
 from datetime import datetime
 
 from lockgate_operator.resources.base import Json
 
 OVERDUE_SECONDS = 300
+_OBJECT_NAME = re.compile(r"[a-z0-9][-a-z0-9.]*")
 
 
 def condition(body: Json, kind: str) -> Json:
@@ -54,6 +56,10 @@ def has_restarted(pod: Json) -> bool:
 
 
 def claim_names(pod: Json) -> list[str]:
-    """Returns the names of the claims that a pod or a template mounts."""
-    volumes = pod["spec"].get("volumes", [])
-    return [each["persistentVolumeClaim"]["claimName"] for each in volumes if "persistentVolumeClaim" in each]
+    """Returns the names of the claims that a pod or a template mounts. Kubernetes reports what is no name."""
+    names = []
+    for volume in pod["spec"].get("volumes", []):
+        match volume:
+            case {"persistentVolumeClaim": {"claimName": str(name)}} if _OBJECT_NAME.fullmatch(name):
+                names.append(name)
+    return names

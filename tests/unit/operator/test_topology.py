@@ -89,6 +89,19 @@ def test_new_labels_may_meet_the_anti_affinity_of_a_pod_elsewhere_in_the_zone():
     assert judge(pod("renamed"), [], confined=True, takes_risks=True) is None
 
 
+def test_labels_that_the_old_pod_got_from_its_node_hold_up_no_rollout():
+    old = pod("model", "a1")
+    old["metadata"]["labels"] |= {"topology.kubernetes.io/zone": "a", "topology.kubernetes.io/region": "north"}
+    assert judge(pod("model"), [], confined=True, old=old) is None
+
+
+def test_another_team_s_selector_may_be_of_any_length():
+    hostile = rule("podAntiAffinity", "model", namespaces=["default"])
+    [term] = hostile["affinity"]["podAntiAffinity"][REQUIRED]
+    term["labelSelector"]["matchExpressions"] = [{"key": "app", "operator": "Exists"}] * 100
+    assert "keeps it out" in judge(pod("model"), [pod("db", "a2", "other", **hostile)])
+
+
 def test_an_anti_affinity_that_the_old_pod_had_is_known_to_hold():
     apart = rule("podAntiAffinity", "model")
     assert judge(pod("model", **apart), [pod("model", "b1")], confined=True, old=pod("model", "a1", **apart)) is None

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from lockgate_operator.resources.base import Json
-from lockgate_operator.resources.gateway import Selector
+from lockgate_operator.resources.gateway import Requirement, Selector
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 HOSTNAME = "kubernetes.io/hostname"
@@ -14,7 +14,10 @@ def labels_of(body: Json) -> dict[str, str]:
 
 
 def selects(selector: Json, labels: Mapping[str, str]) -> bool:
-    return Selector.model_validate(selector).matches(labels)
+    # Kubernetes does not have the limit that a Gateway's selector has on the number of expressions.
+    expressions = [Requirement.model_validate(each) for each in selector.get("matchExpressions") or []]
+    unlimited = Selector.model_construct(match_labels=selector.get("matchLabels") or {}, match_expressions=expressions)
+    return unlimited.matches(labels)
 
 
 def untolerated_taint(pod: Json, node: Json) -> str | None:
@@ -39,9 +42,16 @@ def mismatch(pod: Json, node: Json) -> str | None:
     return None if matches_any(node_terms(pod), node) else "node affinity"
 
 
+def affinity_terms(pod: Json, *path: str) -> list[Json]:
+    """Returns a list from within the pod's affinity. A template may have null, or a slip, anywhere on the way."""
+    found = pod["spec"].get("affinity")
+    for step in path:
+        found = found.get(step) if isinstance(found, dict) else None
+    return list(found) if isinstance(found, list) else []
+
+
 def node_terms(pod: Json) -> list[Json]:
-    required = pod["spec"].get("affinity", {}).get("nodeAffinity", {}).get(REQUIRED, {})
-    return list(required.get("nodeSelectorTerms", []))
+    return affinity_terms(pod, "nodeAffinity", REQUIRED, "nodeSelectorTerms")
 
 
 def matches_any(terms: Sequence[Json], node: Json) -> bool:

@@ -11,6 +11,8 @@ from lockgate_operator.resources.base import GROUP, Json
 
 # These labels tell one revision or replica from another, so nobody else's rule is about them.
 _OWN_LABELS = (f"{GROUP}/", "pod-template-hash", "controller-revision-hash", "statefulset.", "apps.kubernetes.io/")
+# From Kubernetes 1.35 a pod gets these from its node, so the new pod will have the old one's.
+_NODE_LABELS = ("topology.kubernetes.io/zone", "topology.kubernetes.io/region")
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Objection(NamedTuple):
 
 
 def pod_terms(pod: Json, kind: str) -> list[Json]:
-    return list(pod["spec"].get("affinity", {}).get(kind, {}).get(REQUIRED, []))
+    return selection.affinity_terms(pod, kind, REQUIRED)
 
 
 def _hard_spreads(pod: Json) -> list[Json]:
@@ -70,7 +72,8 @@ def is_relabelled(pod: Json, old: Json) -> bool:
     """If not, no other pod's anti-affinity can be against the new pod, or it would have been against the old one."""
 
     def public(body: Json) -> dict[str, str]:
-        return {name: value for name, value in labels_of(body).items() if not name.startswith(_OWN_LABELS)}
+        ignored = _OWN_LABELS + _NODE_LABELS
+        return {name: value for name, value in labels_of(body).items() if not name.startswith(ignored)}
 
     return public(pod) != public(old)
 
