@@ -3,6 +3,7 @@
 import pytest
 
 from lockgate_operator.backends.room.fit import Newcomer, Node, choose_nodes, requests, why_not
+from lockgate_operator.backends.room.quota import shortage
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 GPU = "nvidia.com/gpu"
@@ -109,3 +110,26 @@ def test_a_group_takes_one_seat_each_and_shares_a_node_only_where_it_has_room():
     assert choose_nodes(new, [node("a"), node("b")], leaving={"old"}, size=2) == ["a", "b"]
     assert choose_nodes(new, [node("a"), node("b", gpus=1)], leaving={"old"}, size=3) == ["a", "b", "a"]
     assert "on the node b, it needs 1 of" in choose_nodes(new, [node("b", gpus=1)], leaving={"old"}, size=2)
+
+
+def for_class(operator: str, *values: str) -> dict:
+    scope = {"scopeName": "PriorityClass", "operator": operator, "values": list(values)}
+    return {"scopeSelector": {"matchExpressions": [scope]}}
+
+
+@pytest.mark.parametrize(
+    ("scopes", "old", "new", "is_short"),
+    [
+        (for_class("In", "high"), "low", "high", True),
+        (for_class("In", "high"), "high", "high", False),
+        (for_class("In", "high"), "low", "low", False),
+        (for_class("NotIn", "low"), "low", "high", True),
+        (for_class("NotIn", "usual"), "usual", "", False),
+        ({"scopes": ["PriorityClass"]}, "", "high", True),
+        ({"scopes": ["NotTerminating"]}, "low", "high", False),
+    ],
+)
+def test_an_old_pod_makes_a_place_only_in_a_full_quota_that_it_counts_against(scopes, old, new, is_short):
+    quota = {"metadata": {"name": "full"}, "spec": scopes, "status": {"hard": {"pods": "1"}, "used": {"pods": "1"}}}
+    lack = shortage([quota], coming=[pod(priorityClassName=new)], going=[pod(priorityClassName=old)])
+    assert bool(lack) is is_short
