@@ -3,9 +3,10 @@
 import pytest
 from kubernetes.utils import parse_quantity
 
-from lockgate_operator.backends.room.selection import labels_of, selects
+from lockgate_operator.backends.room.selection import REQUIRED, labels_of, selects
 from lockgate_operator.backends.room.topology import pod_terms
 from lockgate_operator.cluster.api import ApiError, Ref
+from lockgate_operator.cluster.pods import claim_names
 from tests.support.crowd import Crowd
 
 CLAIM = Ref("PersistentVolumeClaim", "default", "qwen-cache")
@@ -41,6 +42,7 @@ def full(monkeypatch):
 
 @pytest.mark.parametrize("other_change", [{}, {"contextLength": 64}])
 def test_a_revert_goes_through_although_the_cache_has_grown(full, other_change):
+    full.edit_claim("Bound", volumeName="weights")
     full.change(cache={"size": "2Gi"}, **other_change)
     full.settle(15)
     full.change(cache={"size": "900Mi"})
@@ -105,3 +107,42 @@ def test_a_rollout_stays_on_the_node_of_a_claim_that_only_one_node_can_mount(mon
     terms = pod_terms(new_pod, "podAffinity")
     assert [term["topologyKey"] for term in terms] == ["kubernetes.io/hostname"] * (mode == "ReadWriteOnce")
     assert all(selects(term["labelSelector"], labels_of(each)) for term in terms for each in (old_pod, new_pod))
+
+
+@pytest.mark.parametrize(
+    "pod",
+    [
+        {"affinity": {"podAffinity": None, "nodeAffinity": None}},
+        {"affinity": {"podAffinity": {REQUIRED: None}}},
+        {"affinity": {"podAffinity": [{"topologyKey": "zone"}]}},
+        {"volumes": [{"name": "extra", "persistentVolumeClaim": {"name": "mine"}}]},
+        {"volumes": [{"name": "extra", "persistentVolumeClaim": "mine"}]},
+    ],
+)
+def test_a_null_or_a_slip_in_a_template_is_left_for_the_api_server_to_judge(world, pod):
+    new = world.change(podTemplate={"spec": pod})
+    assert f"qwen-{new}" in world.names("Deployment")
+
+
+def test_what_is_no_claim_s_name_is_never_looked_up():
+    volumes = [{"persistentVolumeClaim": {"claimName": name}} for name in ("", "../secrets/key", "weights.v2")]
+    assert claim_names({"spec": {"volumes": volumes}}) == ["weights.v2"]
+
+
+@pytest.mark.parametrize(
+    ("quota", "cache", "waits"),
+    [
+        (1, {"claimName": "misspelt"}, True),
+        (1, {"size": "1Ti", "storageClassName": "shared"}, True),
+        (9, {"size": "1Ti"}, True),
+        (9, {"size": "1Ti", "storageClassName": "shared"}, False),
+    ],
+)
+def test_no_replica_stops_for_a_pod_whose_claim_may_never_get_a_volume(monkeypatch, quota, cache, waits):
+    crowd = Crowd(monkeypatch, capacity=1)
+    crowd.quota = quota
+    crowd.change(cache=cache)
+    assert crowd.settle(15).fewest == waits
+    assert ("has no volume yet" in crowd.condition("RolledOut").message) is waits
+    new = crowd.change(cache=cache, rollout={"keepRoom": False})
+    assert crowd.settle(15).serving() == [new]

@@ -153,12 +153,30 @@ def test_a_placeholder_s_room_survives_a_second_change(full, second, ticks):
     assert (full.settle(35).serving(), full.lost, len(full.pods)) == ([full.first], 0, 1)
 
 
+def test_a_placeholder_does_not_keep_a_gpu_for_ever_for_a_namespace_that_has_spent_its_quota(full):
+    full.quota = 1
+    full.change(**RESTART)
+    full.tick_until(full.is_replacing)
+    full.quota = 0
+    assert (len(full.settle(30).pods), full.lost) == (1, 0)
+    assert (len(full.settle(50).pods), full.lost) == (0, 1)
+
+
 def test_no_replica_stops_for_a_pod_that_the_quota_would_never_admit(monkeypatch):
     crowd = Crowd(monkeypatch, capacity=2)
     crowd.quota = 1
     crowd.change(gpus=2)
     assert crowd.settle(15).fewest == 1
     assert "the quota gpus has too little requests.nvidia.com/gpu" in crowd.condition("RolledOut").message
+
+
+@pytest.mark.parametrize(("before", "fewest"), [("default-scheduler", 1), ("gang", 0)])
+def test_under_a_full_quota_no_replica_stops_for_a_scheduler_that_may_not_exist(monkeypatch, before, fewest):
+    crowd = Crowd(monkeypatch, capacity=1, podTemplate={"spec": {"schedulerName": before}})
+    crowd.quota = 1
+    crowd.change(podTemplate={"spec": {"schedulerName": "gang"}}, contextLength=64)
+    assert crowd.settle(15).fewest == fewest
+    assert ("the scheduler gang" in crowd.condition("RolledOut").message) is bool(fewest)
 
 
 def test_a_tenant_s_pod_is_never_taken_for_a_placeholder(full):

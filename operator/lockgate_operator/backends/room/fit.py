@@ -16,6 +16,7 @@ from lockgate_operator.resources.base import Json, parse_quantity
 
 Amounts = defaultdict[str, Decimal]
 _CONFINED = "and an operator that is confined to namespaces cannot read the node"
+_WAY_OUT = "(rollout.keepRoom: false accepts that risk)"
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Newcomer:
     pod: Json
     volume_terms: Sequence[Sequence[Json]] = ()
     """For each of its volumes that is tied to some nodes, the selector terms of those nodes."""
+    doubtful_claims: Sequence[str] = ()
+    """The names of its claims that have no volume, and may never get one."""
     scheduler_message: str = ""
     """Why the scheduler finds no node for it now."""
     surroundings: Surroundings = field(default_factory=Surroundings)
@@ -50,6 +53,8 @@ def why_not(newcomer: Newcomer, node: Node, *, leaving: Collection[str], chosen:
 
     `chosen` has the nodes of the other members of its group.
     """
+    if newcomer.doubtful_claims and not newcomer.takes_risks:
+        return f"its claim {newcomer.doubtful_claims[0]} has no volume yet, and may never get one {_WAY_OUT}"
     pod = newcomer.pod
     gone = [other for other in node.pods if other["metadata"]["uid"] in leaving]
     known = {other["metadata"]["uid"]: other for other in [*newcomer.surroundings.pods, *node.pods]}
@@ -72,7 +77,7 @@ def _breaks_a_rule(newcomer: Newcomer, node: Node, *, staying: Sequence[Json], g
         if objection.is_certain:
             return objection.cause
         if not newcomer.takes_risks:
-            return f"{objection.cause}, {_CONFINED} (rollout.keepRoom: false accepts that risk)"
+            return f"{objection.cause}, {_CONFINED} {_WAY_OUT}"
     return None
 
 

@@ -123,8 +123,17 @@ class Handover:
         going = [on_nodes[uid] for uid in freed & on_nodes.keys()]
         if lack := quota.shortage(quotas["items"], coming=[pod] * (len(nodes) - len(present)), going=going):
             return Obstacle(Hindrance.NO_FIT, lack)
+        if scheduler := self._untried_scheduler(going):
+            return replace(refusal, cause=f"{refusal.cause}; and nothing shows that the scheduler {scheduler} runs")
         manifests = [placeholders.placeholder_for(pod, backend, self._context.settings)] * len(nodes)
         obstacle = await seats.claim(self._context, manifests, nodes=nodes, leaving=_leaving(seated))
         if obstacle and obstacle.hindrance is Hindrance.NOT_KEPT:
             return replace(refusal, cause=f"{refusal.cause}; and in the operator's namespace, {obstacle.cause}")
         return obstacle
+
+    def _untried_scheduler(self, old: Sequence[Json]) -> str | None:
+        """Returns the scheduler that the new pods name, unless it has judged one like them or placed an `old` one."""
+        if self.waiting or self._workload.revision.number:
+            return None
+        name: str | None = self._survey.newcomer.pod["spec"].get("schedulerName")
+        return None if any(pod["spec"].get("schedulerName") == name for pod in old) else name

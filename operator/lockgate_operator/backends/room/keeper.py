@@ -20,6 +20,9 @@ SEARCH_SECONDS = 10
 VERDICT_SECONDS = 30
 # By then a quota no longer counts the pods that have gone.
 QUOTA_SECONDS = 5
+# A placeholder counts against no quota of its tenant, and holds up other replacements on its node. So it goes this
+# long after the old pods, even if another pod has taken their place in the quota.
+PLACEHOLDER_SECONDS = 300
 
 
 @dataclass
@@ -77,7 +80,7 @@ class RoomKeeper:
     async def _relieve_placeholders(self, seen: Observation, plan: Plan, *, free_seconds: float) -> None:
         """Has the real pods take the placeholders' room. `free_seconds` is negative while the old pods are there."""
         workload = _gaining(seen, plan)
-        if not workload.lacks_room(plan.sizes[workload.revision.id]):
+        if free_seconds > PLACEHOLDER_SECONDS or not workload.lacks_room(plan.sizes[workload.revision.id]):
             await seats.give_up(self._context, seen.placeholders)
             return
         if free_seconds < 0 or seen.now < self._next_relief_at:

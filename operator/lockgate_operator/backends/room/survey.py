@@ -10,6 +10,7 @@ from lockgate_operator.backends.room.selection import labels_of
 from lockgate_operator.backends.room.topology import Surroundings
 from lockgate_operator.cluster import pods
 from lockgate_operator.cluster.api import Api, ApiError, Ref
+from lockgate_operator.manifests.engine_storage import cache_claim_name
 from lockgate_operator.resources.backend import ModelBackend
 from lockgate_operator.resources.base import Json
 from lockgate_operator.serving.replicas import Replica
@@ -38,9 +39,13 @@ class Survey:
             self.refusal = reason_for(error)
         verdicts = [pods.condition(pod, "PodScheduled") for pod in waiting.members] if waiting else []
         policy = self._backend.spec.rollout
+        volumes = {claim: await self._volume_name(claim) for claim in pods.claim_names(manifest)}
+        unbound = [claim for claim, volume in volumes.items() if not volume]
         self.newcomer = Newcomer(
             manifest,
-            await self._volume_terms(manifest),
+            volume_terms=await self._volume_terms([volume for volume in volumes.values() if volume]),
+            # The scheduler reports a claim that is missing or overdue, but only of a pod that a quota has let it see.
+            doubtful_claims=[claim for claim in unbound if not waiting or self._is_shared_in_default_class(claim)],
             scheduler_message=" ".join(verdict.get("message", "") for verdict in verdicts),
             takes_risks=policy is not None and policy.keep_room is False,
         )
@@ -99,14 +104,21 @@ class Survey:
         placed = self._api.each("Pod", namespace, fields=f"spec.nodeName!=,{_NOT_ENDED}")
         return replace(around, pods=[other async for other in placed if around.concerns(self.newcomer.pod, other)])
 
-    async def _volume_terms(self, pod: Json) -> list[list[Json]]:
-        """Returns the node selector terms of each volume that is bound to one of the pod's claims."""
+    def _is_shared_in_default_class(self, claim: str) -> bool:
+        """The usual default classes wait until a pod has its node, and only then fail to give ReadWriteMany."""
+        cache = self._backend.spec.cache
+        is_made_in_default_class = cache is not None and cache.size is not None and not cache.storage_class_name
+        return is_made_in_default_class and claim == cache_claim_name(self._backend)
+
+    async def _volume_name(self, claim: str) -> str | None:
+        body = await self._api.get(Ref("PersistentVolumeClaim", self._backend.namespace, claim))
+        return body["spec"].get("volumeName") if body else None
+
+    async def _volume_terms(self, names: Sequence[str]) -> list[list[Json]]:
+        """Returns the node selector terms of each of the volumes that is tied to some nodes."""
         found = []
-        for name in pods.claim_names(pod):
-            claim = await self._api.get(Ref("PersistentVolumeClaim", self._backend.namespace, name))
-            if not claim or not claim["spec"].get("volumeName"):
-                continue
-            volume = await self._read_if_allowed(Ref("PersistentVolume", "", claim["spec"]["volumeName"]))
+        for name in names:
+            volume = await self._read_if_allowed(Ref("PersistentVolume", "", name))
             if volume and "nodeAffinity" in volume["spec"]:
                 found.append(volume["spec"]["nodeAffinity"]["required"]["nodeSelectorTerms"])
         return found
