@@ -7,7 +7,7 @@ from lockgate_operator.backends.room.selection import REQUIRED, labels_of, selec
 from lockgate_operator.backends.room.topology import pod_terms
 from lockgate_operator.cluster.api import ApiError, Ref
 from lockgate_operator.cluster.pods import claim_names
-from tests.support.crowd import Crowd
+from tests.support.crowd import CRASHING, Crowd
 
 CLAIM = Ref("PersistentVolumeClaim", "default", "qwen-cache")
 
@@ -48,6 +48,14 @@ def test_a_revert_goes_through_although_the_cache_has_grown(full, other_change):
     full.change(cache={"size": "900Mi"})
     assert (full.settle(15).serving(), full.phases[-1], full.lost) == ([full.first], "Complete", 0)
     assert size_of(full.store.get(CLAIM)) == "2Gi"
+
+
+def test_a_larger_cache_earns_a_withdrawn_spec_a_new_try(full):
+    full.edit_claim("Bound", volumeName="weights")
+    withdrawn = full.change(cache={"size": "900Mi"}, **CRASHING)
+    assert full.settle(15).phases[-1] == "RolledBack"
+    assert full.change(cache={"size": "2Gi"}, **CRASHING) != withdrawn
+    assert full.condition("RolledOut").reason == "Progressing"
 
 
 def test_a_claim_that_never_got_a_volume_is_made_anew_in_the_class_that_is_named(full):

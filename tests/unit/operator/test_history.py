@@ -100,11 +100,3 @@ def test_naming_the_chart_s_new_image_rolls_to_it(monkeypatch):
 def test_the_size_of_a_claim_that_each_pod_has_of_its_own_rolls(monkeypatch):
     crowd = Crowd(monkeypatch, capacity=9, cache=CACHE | {"perPod": True})
     assert roll(crowd, cache={"size": "2Gi", "perPod": True}) != crowd.first
-
-
-def test_a_larger_cache_earns_a_withdrawn_spec_a_new_try(monkeypatch):
-    crowd = Crowd(monkeypatch, capacity=1, cache=CACHE)
-    withdrawn = crowd.change(cache=CACHE, **CRASHING)
-    assert crowd.settle(15).phases[-1] == "RolledBack"
-    assert crowd.change(cache={"size": "2Gi"}, **CRASHING) != withdrawn
-    assert crowd.condition("RolledOut").reason == "Progressing"
