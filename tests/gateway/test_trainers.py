@@ -119,6 +119,19 @@ def test_a_rollout_that_moves_to_another_replica_keeps_its_places(gateway, new_e
     assert [entry[1] for entry in last["meta_info"]["output_token_logprobs"]] == last["output_ids"]
 
 
+def test_a_batch_in_lots_is_not_taken_for_an_answer_that_continues(gateway, new_engine):
+    gateway.serve(backend(engine := new_engine(), maxRunningPerReplica=1))
+    engine.always("One two", fault=terminal_has(routed_experts=EXPERTS))
+
+    response = gateway.post(
+        "/generate", input_ids=[[5, 6], [7, 8, 9]], return_routed_experts=True, routed_experts_start_len=-1
+    )
+
+    assert response.status_code == 200
+    assert [result["meta_info"]["routed_experts"] for result in response.json()] == [EXPERTS, EXPERTS]
+    assert [request["routed_experts_start_len"] for request in engine.requests] == [-1, -1]
+
+
 def test_an_abort_is_an_error_and_no_partial_rollout(gateway, engine):
     engine.always("One two three", fault=Abort(after=2))
     assert gateway.post("/generate", text="Hi", return_logprob=True).status_code == 502

@@ -290,17 +290,17 @@ class GenerationJob:
             logprobs=logprobs,
             scored_ids=generation.scored_ids,
             score_prompt_from=score_prompt_from,
-            routed_experts_from=self._routed_experts_from(),
+            routed_experts_from=self._routed_experts_from(candidates),
             cache_salt=self._cache_salt,
             adapter=self.target.adapter,
         )
 
-    def _routed_experts_from(self) -> int | None:
+    def _routed_experts_from(self, candidates: list[Candidate]) -> int | None:
         """To an engine that continues an answer, -1 would mean the end of what has been generated so far."""
         start = self._generation.routed_experts_from
-        if start != -1 or self._replica is None:
+        if start != -1 or not any(candidate.reader.ids for candidate in candidates):
             return start
-        lengths = {len(prompt.ids) for prompt in self._prepared.prompts}
+        lengths = {len(self._prepared.prompts[candidate.prompt_index].ids) for candidate in candidates}
         if len(lengths) > 1:
             raise GenerationFailed("generation_aborted", "The routed experts of this batch cannot be continued.")
         return lengths.pop() - 1
