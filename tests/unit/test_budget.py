@@ -8,6 +8,8 @@ import pytest
 
 from lockgate import awake
 from lockgate.errors import TooLarge, Unavailable
+from lockgate.generation import Completion, Generation
+from lockgate.jobs.holding import Holding
 from lockgate.memory.budget import MIB, Account, Budget
 from lockgate.memory.process import LEAST_DEFAULT_BYTES, memory_limit
 from lockgate.memory.sizes import deep_size
@@ -154,6 +156,21 @@ async def test_of_answers_that_wait_for_each_other_the_largest_gives_way():
     await claims[1]
 
 
+async def test_the_lots_of_one_batch_pause_as_one_answer():
+    budget = new_budget()
+    account, other = holding(budget, 200), holding(budget, 730)
+    generation = Generation(model="m", input=Completion(prompts=["Hi"]))
+    prepared = Mock(generation=generation, prompts=[Mock(max_tokens=1)], expanded_size=0)
+    batch = Holding(account, prepared, characters=2, prompt_tokens=1, streamed=False)
+    batch.room = -MIB
+    lots = asyncio.gather(*(batch.wait_to_grow() for _ in range(8)))
+    await eventually(lambda: budget.waiting)
+    assert budget.waiting == 1
+    other.close()
+    await lots
+    assert batch.room > 0 and account.size == 201 * MIB + batch.room
+
+
 def shrunken_budget():
     """Past requests have left the process 300 MiB larger than it was."""
     budget = new_budget()
@@ -209,6 +226,12 @@ async def test_a_tokenizer_is_loaded_only_once_there_is_memory_for_that():
     requests[0].close()
     await loading
     assert budget.held == 490 * MIB
+
+
+async def test_a_tokenizer_is_loaded_where_requests_may_not_wait_at_all():
+    budget = new_budget(wait_seconds=0)
+    async with budget.room_for_tokenizer(30 * MIB):
+        assert budget.held == 30 * MIB
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """What a job holds in memory, which it takes from its request's account."""
 
+import asyncio
 from collections.abc import Callable
 from typing import TypeVar, TypeVarTuple
 
@@ -52,7 +53,7 @@ async def with_scratch(
 class Holding:
     """The memory of one generation: its prompts, and its output as that grows."""
 
-    __slots__ = ("_characters", "_memory", "frame_bytes", "on_growth", "room", "size", "token_bytes")
+    __slots__ = ("_characters", "_memory", "_one_waits", "frame_bytes", "on_growth", "room", "size", "token_bytes")
 
     def __init__(
         self, memory: Account, prepared: Prepared, *, characters: int, prompt_tokens: int, streamed: bool
@@ -63,6 +64,7 @@ class Holding:
         prompts = prepared.prompts
         self._characters = characters
         self._memory = memory
+        self._one_waits: asyncio.Lock | None = None
         self.on_growth: Callable[[], None] | None = None
         """It is called every few hundred tokens, and may end the generation by raising GatewayError."""
         self.token_bytes = _TOKEN_BYTES
@@ -108,5 +110,10 @@ class Holding:
 
     async def wait_to_grow(self) -> None:
         """Raises GatewayError if the memory does not come free in time."""
-        await self._memory.reserve_for_answer(_GROWTH_BYTES - self.room)
-        self.room = _GROWTH_BYTES
+        # The lots of a batch share one account, which the budget would count once for each lot that waits.
+        self._one_waits = self._one_waits or asyncio.Lock()
+        async with self._one_waits:
+            if self.room < 0:
+                size = _GROWTH_BYTES - self.room
+                await self._memory.reserve_for_answer(size)
+                self.room += size

@@ -144,7 +144,9 @@ class Budget:
     async def room_for_tokenizer(self, estimate: int) -> AsyncIterator[None]:
         """Holds memory while a tokenizer loads, ahead of all new work. What stays is then the process's own."""
         account = Account(self, key_name="")
-        await self.wait_for(account, account.within_reach(estimate), is_under_way=True)
+        size = account.within_reach(estimate)
+        if not account.take_for_answer(size):
+            await account.reserve_for_answer(size)
         try:
             yield
         finally:
