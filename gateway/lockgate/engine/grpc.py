@@ -10,12 +10,14 @@ from google.protobuf.message import DecodeError, Message
 from lockgate import awake
 from lockgate.engine import sglang_pb2
 from lockgate.engine.aborts import Aborts
+from lockgate.engine.grpc_backlog import BacklogCharge
 from lockgate.engine.grpc_calls import Call, Channel, Refused, unreachable
 from lockgate.engine.grpc_messages import SERVICE, generate_request, read_grpc_info, read_item, read_large_item
 from lockgate.engine.inbox import Inbox
 from lockgate.engine.large_frames import LARGE_FRAME_BYTES, decode_large
 from lockgate.engine.transport import EngineCall, EngineInfo, Frame, RawFrame
-from lockgate.errors import EngineLost, EngineSilent, ReplicaFault, SchedulerSilent, StaleConnection
+from lockgate.errors import EngineLost, EngineSilent, GatewayError, ReplicaFault, SchedulerSilent, StaleConnection
+from lockgate.memory.budget import Account
 from lockgate.table import Limits
 
 # The engine has this long to answer anything but a generation or a health check.
@@ -40,7 +42,12 @@ class GrpcStream:
         self._transport = transport
         self._rpc = rpc
         self._call = call
+        self._backlog_charge: BacklogCharge | None = None
         self._receiving = asyncio.create_task(self._receive())
+
+    def charge_backlog(self, memory: Account) -> None:
+        if self._backlog_charge is None:
+            self._backlog_charge = BacklogCharge(self._rpc, memory, self._give_up)
 
     def abort(self, index: int) -> None:
         # The caller closes a stream whose only candidate has ended, and that stops the engine's work.
@@ -52,6 +59,13 @@ class GrpcStream:
         self.inbox.close()
         self._receiving.cancel()
         self._rpc.close()
+        if self._backlog_charge:
+            self._backlog_charge.close()
+            self._backlog_charge = None
+
+    def _give_up(self, error: GatewayError) -> None:
+        self.close(unfinished=())
+        self.inbox.fail_reader(error)
 
     async def _receive(self) -> None:
         inbox = self.inbox

@@ -19,7 +19,7 @@ from lockgate.engine.connections import STALE_SECONDS
 from lockgate.errors import EngineLost, EngineSilent, EngineUnreachable, ReplicaFault, StaleConnection
 from lockgate.workers import take_turn
 
-# A call stops reading at this many unread bytes. HTTP/2's flow control then holds back that call alone.
+# A call stops reading at this many unread bytes. libcurl keeps what follows, until flow control holds that call back.
 READ_AHEAD_BYTES = 2**16
 # A long prompt's log probabilities come in one message.
 MAX_MESSAGE_BYTES = 256 * 2**20
@@ -95,6 +95,7 @@ class Call:
         self._sent_at = 0.0
         self._headers: list[bytes] = []
         self._unread = bytearray()
+        self._accepted_bytes = 0
         self._awaited_bytes = _PREFIX.size
         """With fewer unread bytes than this, the reader has nothing to do."""
         self._is_paused = False
@@ -108,6 +109,12 @@ class Call:
     def was_answered(self) -> bool:
         """Whether the other side has shown that it speaks HTTP/2."""
         return bool(self._headers)
+
+    @property
+    def backlog_bytes(self) -> int:
+        """What libcurl has received and keeps, because the reader is behind."""
+        received: int = self._curl.getinfo(pycurl.SIZE_DOWNLOAD_T)
+        return received - self._accepted_bytes
 
     async def read(self) -> list[bytes]:
         """Gives the messages that have come, and none after a good end. Raises `ReplicaFault` or `Refused`."""
@@ -168,6 +175,7 @@ class Call:
             self._is_paused = True
             return pycurl.WRITEFUNC_PAUSE
         unread += data
+        self._accepted_bytes += len(data)
         if self._waiter and len(unread) >= self._awaited_bytes:
             self._wake()
         return None

@@ -16,6 +16,7 @@ from lockgate.engine.status import read_status
 from lockgate.engine.streamed import StreamedResponse, WideResponse
 from lockgate.engine.transport import EngineCall, EngineInfo, EngineRequest, EngineStatus, Frame, RawFrame, new_rid
 from lockgate.errors import ReplicaFault, StaleConnection
+from lockgate.memory.budget import Account
 from lockgate.table import Limits
 from lockgate.token_ids import ids_as_json
 from lockgate.workers import take_turn
@@ -62,6 +63,9 @@ class HttpStream:
         self._transport = transport
         self._call = call
         self._inbox = inbox
+
+    def charge_backlog(self, memory: Account) -> None:
+        """A response that is not read stays in its socket."""
 
     def abort(self, index: int) -> None:
         if self._transport.can_abort:

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from msgspec import UNSET, Struct
 
 from lockgate.engine.speculation import Option
+from lockgate.memory.budget import Account
 from lockgate.table import Limits
 
 RID_LENGTH = 32
@@ -153,6 +154,9 @@ class EngineStream(Protocol):
 
     def excuse_silence(self, excuse: Callable[[], bool]) -> None:
         """A stream that has stalled stays open while `excuse` is true, for as long as a first token may take."""
+
+    def charge_backlog(self, memory: Account) -> None:
+        """The reader calls it before a pause. From then on the account pays for what piles up in this process."""
 
     def abort(self, index: int) -> None:
         """Stops the engine's work on one candidate."""

@@ -53,7 +53,7 @@ async def with_scratch(
 class Holding:
     """The memory of one generation: its prompts, and its output as that grows."""
 
-    __slots__ = ("_characters", "_memory", "_one_waits", "frame_bytes", "on_growth", "room", "size", "token_bytes")
+    __slots__ = ("_characters", "_one_waits", "frame_bytes", "memory", "on_growth", "room", "size", "token_bytes")
 
     def __init__(
         self, memory: Account, prepared: Prepared, *, characters: int, prompt_tokens: int, streamed: bool
@@ -63,7 +63,7 @@ class Holding:
         samples = generation.best_of or generation.n
         prompts = prepared.prompts
         self._characters = characters
-        self._memory = memory
+        self.memory = memory
         self._one_waits: asyncio.Lock | None = None
         self.on_growth: Callable[[], None] | None = None
         """It is called every few hundred tokens, and may end the generation by raising GatewayError."""
@@ -99,13 +99,13 @@ class Holding:
         if characters < HUGE_CHARACTERS:
             await off_loop(check)
         else:
-            await with_scratch(self._memory, characters, check)
+            await with_scratch(self.memory, characters, check)
 
     def grow(self) -> None:
         """Pays for more output. If the budget cannot, `room` stays below zero and `wait_to_grow` must follow."""
         if self.on_growth:
             self.on_growth()
-        if self._memory.take_for_answer(_GROWTH_BYTES - self.room):
+        if self.memory.take_for_answer(_GROWTH_BYTES - self.room):
             self.room = _GROWTH_BYTES
 
     async def wait_to_grow(self) -> None:
@@ -115,5 +115,5 @@ class Holding:
         async with self._one_waits:
             if self.room < 0:
                 size = _GROWTH_BYTES - self.room
-                await self._memory.reserve_for_answer(size)
+                await self.memory.reserve_for_answer(size)
                 self.room += size

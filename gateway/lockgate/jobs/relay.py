@@ -49,6 +49,7 @@ class Relay:
         stream.excuse_silence(self._may_be_silent)
         try:
             while await stream.feed(self._take) and validator.open:
+                stream.charge_backlog(holding.memory)
                 await self._delivery.drain()
                 if holding.room < 0:
                     await holding.wait_to_grow()

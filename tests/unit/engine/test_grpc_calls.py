@@ -13,7 +13,10 @@ from h2.events import DataReceived, StreamEnded, StreamReset
 
 from lockgate.engine.grpc import GrpcTransport
 from lockgate.engine.grpc_calls import MAX_MESSAGE_BYTES, READ_AHEAD_BYTES, Channel, Refused
-from lockgate.errors import EngineLost, EngineSilent, EngineUnreachable, StaleConnection
+from lockgate.engine.transport import EngineCall, EngineRequest
+from lockgate.errors import EngineLost, EngineSilent, EngineUnreachable, StaleConnection, Unavailable
+from lockgate.memory.budget import MIB, Account, Budget
+from lockgate.table import Limits
 from tests.support.waiting import eventually
 
 
@@ -260,3 +263,35 @@ async def test_an_unread_call_holds_up_no_other_and_is_later_read_in_slices(serv
         received += arrived
     unread.close()
     assert received == messages
+
+
+@pytest.mark.parametrize("ending", ["read", "closed", "overdrawn"])
+async def test_what_piles_up_for_an_unread_stream_is_charged_and_cannot_outgrow_the_budget(server, ending):
+    budget = Budget(100 * MIB, wait_seconds=lambda: 60)
+    transport = GrpcTransport(server.channel.url.removeprefix("http://"))
+    call = EngineCall([EngineRequest("a", [30], {"max_new_tokens": 1000})])
+    stream = await transport.generate(call, Limits())
+    stream.charge_backlog(Account(budget, "ann"))
+    flood = await server.requests.get()
+    # libcurl reads the connection for as long as any of its calls is not paused.
+    other = await transport.generate(call, Limits())
+    await server.requests.get()
+    flood.begin()
+    await flood.send(prefixed(*[bytes(10_000)] * 200))
+    await eventually(lambda: MIB < budget.held < 2 * MIB)
+
+    if ending == "read":
+        flood.end()
+        frames = []
+        assert not await stream.feed(frames.extend)
+        assert len(frames) == 200
+        await eventually(lambda: not budget.held)
+    elif ending == "overdrawn":
+        budget.capacity = MIB
+        await eventually(lambda: server.resets)
+        with pytest.raises(Unavailable, match="memory"):
+            await stream.feed(bool)
+    stream.close([0])
+    assert budget.held == 0
+    other.close([0])
+    await transport.close()
