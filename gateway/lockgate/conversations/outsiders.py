@@ -7,7 +7,7 @@ import math
 from collections import Counter
 from typing import NamedTuple
 
-from lockgate.conversations.swaps import FREE_SWAP_SHARE, MIN_SWAP_SHARE, Swap, latest_starts, swap_share
+from lockgate.conversations.swaps import FREE_SWAP_SHARE, MIN_SWAP_SHARE, Swap, latest_starts, needed_share, swap_share
 from lockgate.conversations.turns import Queued
 
 
@@ -31,6 +31,11 @@ class Outsiders:
         self._due: dict[int, float] = {}
         """The plan. It is made again when it is next needed."""
         self._last_swap = -math.inf
+
+    @property
+    def is_overbooked(self) -> bool:
+        """Whether the engines could not prefill them all in time, even if they did nothing else."""
+        return needed_share((outsider.swap for outsider in self._line.values()), self._engines) > 1
 
     def set_engines(self, count: int) -> None:
         self._engines = max(1, count)

@@ -1,6 +1,6 @@
 """When each waiting conversation must be swapped in, so that all are in time and none is earlier than it need be."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 # Swaps are planned to take this much more of the engines' time than they need on average, since they come in bunches.
@@ -25,10 +25,14 @@ class Swap(NamedTuple):
     """How long its prefill takes one engine."""
 
 
+def needed_share(swaps: Iterable[Swap], engines: int) -> float:
+    """The part of the engines' time that these swaps need on average, if each may use its whole wait."""
+    return sum(swap.seconds / max(swap.deadline - swap.asked, swap.seconds) for swap in swaps) / engines
+
+
 def swap_share(swaps: Sequence[Swap], engines: int) -> float:
     """The part of the engines' time that these swaps may take while they are under way."""
-    needed = sum(swap.seconds / max(swap.deadline - swap.asked, swap.seconds) for swap in swaps) / engines
-    return min(max(HEADROOM * needed, MIN_SWAP_SHARE), MAX_SWAP_SHARE)
+    return min(max(HEADROOM * needed_share(swaps, engines), MIN_SWAP_SHARE), MAX_SWAP_SHARE)
 
 
 def latest_starts(swaps: Sequence[Swap], engines: int, share: float) -> list[float]:

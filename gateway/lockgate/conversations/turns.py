@@ -44,6 +44,7 @@ class Began(Struct, frozen=True, array_like=True, tag="began"):
     tenant: str
     priority: int
     earlier_tip: int | None
+    has_waited_outside: bool = False
 
 
 class Ended(Struct, frozen=True, array_like=True, tag="ended"):

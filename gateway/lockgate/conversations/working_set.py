@@ -186,7 +186,9 @@ class WorkingSet:
 
     def _began(self, began: Began, gateway: str | None, now: float) -> None:
         tip = tip_of(began.prefix_keys)
-        is_swap = began.earlier_tip not in self._residents
+        # The ordinary line has its own pace. Counted here, an overload would hold outsiders back for minutes after it.
+        has_lost_room = began.earlier_tip is not None and began.earlier_tip not in self._residents
+        is_swap = began.has_waited_outside or has_lost_room
         for replaced in (began.earlier_tip, tip):
             if replaced is not None and replaced in self._residents:
                 self._remove(replaced)

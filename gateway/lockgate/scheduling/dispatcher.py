@@ -222,7 +222,7 @@ class Dispatcher:
     def _send(self, waiter: Waiter, demand: Demand, rank: Rank) -> None:
         # Shedding judges by the pace of the line, which those that pass it do not move.
         if self.lines.of(waiter.line).granted(waiter, time.monotonic()):
-            self.shedding.granted(waiter.line.tenant)
+            self.shedding.granted(waiter.line.name)
         self.end_wait(waiter, self._grant(waiter.ticket, demand, rank))
 
     def _grant(self, ticket: Ticket, demand: Demand, rank: Rank) -> Reservation:

@@ -70,7 +70,7 @@ class Door:
         is_long = demand.prompt_tokens >= MIN_CONVERSATION_TOKENS
         return is_long and self.is_enabled and demand.candidates == 1 and demand.max_tokens > 0 and not demand.is_lot
 
-    def greet(self, ticket: Ticket, demand: Demand, eligible: Sequence[Rank]) -> Standing:
+    def greet(self, ticket: Ticket, demand: Demand, eligible: Sequence[Rank], *, is_refusing: bool) -> Standing:
         """Recognises the conversation of a request that has just arrived, and that `follows` is true of."""
         working_set = self.working_set
         working_set.keep_up(time.monotonic())
@@ -84,8 +84,11 @@ class Door:
             return Standing.RESIDENT
         if not working_set.is_active or ticket.last_backend:
             return Standing.ORDINARY
-        # Such a key's requests are better served by the ordinary line, which has the cheap and the timely go first.
+        # Only the ordinary line is triaged and refuses quickly. Requests that do not return stay in it while there is
+        # little to protect from them, and so do all that continue no conversation while there are too many.
         if not working_set.returns.keep_seconds(ticket.tenant.name) and working_set.is_small:
+            return Standing.ORDINARY
+        if ticket.earlier_tip is None and (is_refusing or working_set.outsiders.is_overbooked):
             return Standing.ORDINARY
         least_tokens = max(MIN_OUTSIDER_TOKENS, working_set.mean_resident_tokens / SMALL_BESIDE_RESIDENTS)
         is_heavy = self._new_tokens(demand, eligible) >= least_tokens
@@ -173,6 +176,7 @@ class Door:
             tenant=ticket.tenant.name,
             priority=ticket.tenant.priority,
             earlier_tip=ticket.earlier_tip,
+            has_waited_outside=ticket in self._wait_ids,
         )
         self._tell(began)
         # Only the gateway that overfills a cache chooses who leaves it, so that all agree on who is inside.

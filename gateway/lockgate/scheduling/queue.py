@@ -76,7 +76,10 @@ class Queue:
         eligible = self._dispatcher.eligible(ticket, demand)
         if not eligible:
             return None
-        standing = self.door.greet(ticket, demand, eligible) if self.door.follows(demand) else Standing.ORDINARY
+        standing = Standing.ORDINARY
+        if self.door.follows(demand):
+            is_refusing = self._dispatcher.shedding.has_lately_refused(self._limits.queue_seconds)
+            standing = self.door.greet(ticket, demand, eligible, is_refusing=is_refusing)
         if reservation := self._dispatcher.grant_at_once(ticket, demand, standing, eligible):
             return reservation
         if standing is Standing.OUTSIDER:
@@ -159,12 +162,12 @@ class Queue:
         if not waiters:
             return None
         if backlog.outgrows(self._limits.queue_seconds):
-            self._dispatcher.shedding.timed_out(newcomer.line.tenant)
+            self._dispatcher.shedding.timed_out(newcomer.line.name)
         # The line of outsiders moves slowly by our own choice, which says nothing of how fast it could.
         if newcomer.line.standing is Standing.OUTSIDER and self.door.is_on_schedule(waiters[0].ticket):
             return None
         is_too_long = self._dispatcher.shedding.refuses(
-            newcomer.line.tenant,
+            newcomer.line.name,
             ahead=len(waiters) - 1,
             running=self.running,
             longest_wait=awake.seconds_since(waiters[0].since),
@@ -186,7 +189,7 @@ class Queue:
             return
         self._turn_away(waiter, "queue_timeout", f"had no room within {seconds:g} s")
         if isinstance(waiter.result.result(), Unavailable):
-            self._dispatcher.shedding.timed_out(waiter.line.tenant)
+            self._dispatcher.shedding.timed_out(waiter.line.name)
         self.serve()
 
     def _abandon(self, waiter: Waiter) -> None:

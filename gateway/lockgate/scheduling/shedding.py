@@ -11,6 +11,7 @@ then the door opens for a moment. If they were all that waited outside, the line
 import math
 import time
 from collections import defaultdict
+from collections.abc import Hashable
 
 from lockgate.fading import FadingCount
 
@@ -65,29 +66,34 @@ class _Overload:
 
 
 class Shedding:
-    """Decides for each key whether joining its line is hopeless."""
+    """Decides whether joining a line is hopeless. A line is given by a name that outlasts its waiters."""
 
     def __init__(self) -> None:
-        self._grants: defaultdict[str, FadingCount] = defaultdict(lambda: FadingCount(PACE_SECONDS * math.log(2)))
-        self._overloads: dict[str, _Overload] = {}
+        self._grants: defaultdict[Hashable, FadingCount] = defaultdict(lambda: FadingCount(PACE_SECONDS * math.log(2)))
+        self._overloads: dict[Hashable, _Overload] = {}
+        self._last_refusal = -math.inf
 
-    def granted(self, tenant: str) -> None:
-        self._grants[tenant].value += 1
+    def granted(self, line: Hashable) -> None:
+        self._grants[line].value += 1
 
-    def timed_out(self, tenant: str) -> None:
-        self._count_refusal(tenant, time.monotonic())
+    def timed_out(self, line: Hashable) -> None:
+        self._count_refusal(line, time.monotonic())
 
-    def refuses(self, tenant: str, *, ahead: int, running: int, longest_wait: float, queue_seconds: float) -> bool:
-        """Whether a newcomer is refused, when this many of its key's requests wait already and this many run."""
+    def has_lately_refused(self, queue_seconds: float) -> bool:
+        """In any line."""
+        return time.monotonic() - self._last_refusal < CALM_SHARE * queue_seconds
+
+    def refuses(self, line: Hashable, *, ahead: int, running: int, longest_wait: float, queue_seconds: float) -> bool:
+        """Whether a newcomer is refused, when this many wait in its line already and this many run."""
         now = time.monotonic()
-        overload = self._overloads.get(tenant)
+        overload = self._overloads.get(line)
         calm_seconds = (CALM_SHARE if ahead else EMPTY_CALM_SHARE) * queue_seconds
         if overload and now - overload.last_refusal >= calm_seconds:
-            del self._overloads[tenant]
+            del self._overloads[line]
             overload = None
         if ahead < MIN_LINE:
             return False
-        grants = self._grants[tenant].value
+        grants = self._grants[line].value
         if overload:
             is_hopeless = overload.refuses(
                 ahead=ahead, per_second=grants / PACE_SECONDS, queue_seconds=queue_seconds, now=now
@@ -100,10 +106,11 @@ class Shedding:
         else:
             is_hopeless = False
         if is_hopeless:
-            self._count_refusal(tenant, now)
+            self._count_refusal(line, now)
         return is_hopeless
 
-    def _count_refusal(self, tenant: str, now: float) -> None:
-        if tenant not in self._overloads:
-            self._overloads[tenant] = _Overload(now)
-        self._overloads[tenant].last_refusal = now
+    def _count_refusal(self, line: Hashable, now: float) -> None:
+        if line not in self._overloads:
+            self._overloads[line] = _Overload(now)
+        self._overloads[line].last_refusal = now
+        self._last_refusal = now

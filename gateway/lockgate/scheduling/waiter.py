@@ -20,6 +20,11 @@ class Line(NamedTuple):
     needs: Needs | None
     standing: Standing
 
+    @property
+    def name(self) -> tuple[str, Standing]:
+        """What shedding knows it by. A key's residents may have no line while its other requests are refused."""
+        return self.tenant, self.standing
+
 
 @dataclass(eq=False, slots=True)
 class Waiter:

@@ -6,8 +6,9 @@ import random
 
 import pytest
 
-from lockgate.tenants import Tenant
+from lockgate.tenants import ANONYMOUS, Tenant
 from tests.support.simulation.agents import Agents, simulate
+from tests.support.simulation.arrivals import Arrival, offer
 from tests.support.simulation.engine import Hardware
 from tests.support.timed_engines import Speeds
 
@@ -151,3 +152,14 @@ def test_a_batch_job_that_fills_the_cache_does_not_shut_out_another_keys_agents(
     batch = Agents(100, Tenant("batch"), opening_tokens=8000, turns=1, answer_tokens=600, tool_seconds=lambda _: 0)
     waits = simulate([agents, batch], seconds=240).waits_by_group[0]
     assert sum(waits) / len(waits) < 10
+
+
+@pytest.mark.parametrize("key", [ANONYMOUS, Tenant("other")], ids=["their own key", "another key"])
+def test_three_times_the_capacity_beside_agents_is_refused_quickly_and_waits_soon_return_to_normal(key):
+    chance = random.Random(0)
+    flood = [Arrival(60 + number / 4, chance.choice([1000, 3000, 7000, 40_000]), 200, key) for number in range(800)]
+    after = [Arrival(290 + 8 * number, 40_000, 200, key) for number in range(6)]
+    simulate([Agents(6)], seconds=400, beside=lambda fleet: offer(fleet, flood + after))
+    refusals = [each.ended for each in flood[400:] if each.is_refused]
+    assert sum(seconds < 5 for seconds in refusals) > 0.9 * len(refusals)
+    assert max(each.waited for each in after) < 10

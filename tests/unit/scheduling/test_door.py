@@ -89,7 +89,8 @@ def test_a_new_key_whose_requests_do_not_return_soon_stops_waiting_for_a_small_w
             (await queue.reserve(Ticket(batch), demand(text(seed, 5000), max_tokens=100))).release()
             await asyncio.sleep(0.2)
         assert queue.door.working_set.is_active
-        return [queue.door.greet(Ticket(key), demand(text(99, 9000)), fleet) for key in (batch, ANONYMOUS)]
+        long = demand(text(99, 9000))
+        return [queue.door.greet(Ticket(key), long, fleet, is_refusing=False) for key in (batch, ANONYMOUS)]
 
     assert run_in_virtual_time(run()) == [Standing.ORDINARY, Standing.OUTSIDER]
 
