@@ -1,6 +1,7 @@
 """Gateways that share some engines, and hear each other's hints."""
 
 import asyncio
+import itertools
 import random
 import time
 from types import SimpleNamespace
@@ -21,11 +22,14 @@ HINT_SECONDS = 0.002
 
 
 class Gateway:
-    def __init__(self, engines, hardware, policy, limits):
+    def __init__(self, engines, hardware, policy, limits, number):
         self.ranks = ranks(len(engines), cache_tokens=hardware.cache_tokens, capacity=hardware.slots)
         self.hints = HintFeed()
+        # Ids and turns settle ties, and a run must give the same figures every time.
+        self.hints.gateway_id = f"gateway-{number}"
         self.hints.set_addresses({rank: (BACKEND, rank.name) for rank in self.ranks})
         self.queue = Queue(BACKEND, self.hints, TrafficGauge(Notifier()))
+        self.queue._dispatcher.placement._turns = itertools.count(number)
         self.queue.configure(policy, limits)
         self.queue.set_ranks(self.ranks)
         self._engines = dict(zip(self.ranks, engines, strict=True))
@@ -66,7 +70,8 @@ class Gateway:
 class Fleet:
     def __init__(self, hardware, *, engines=1, gateways=1, policy="cache-aware", **limits):
         self.engines = [Engine(hardware) for _ in range(engines)]
-        self.new_gateway = lambda: Gateway(self.engines, hardware, policy, Limits(**limits))
+        numbers = itertools.count()
+        self.new_gateway = lambda: Gateway(self.engines, hardware, policy, Limits(**limits), next(numbers))
         self.gateways = [self.new_gateway() for _ in range(gateways)]
         self._chance = random.Random(0)
 
