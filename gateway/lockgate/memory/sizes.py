@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from collections.abc import Sequence
 from types import BuiltinFunctionType, FunctionType, ModuleType
 
 from msgspec import Struct
@@ -13,6 +14,14 @@ ID_BYTES = 40
 _SLACK_BYTES = 8
 _SHARED = (type, ModuleType, FunctionType, BuiltinFunctionType)
 _LEAVES = frozenset({str, bytes, int, float})
+
+
+def joined_size(pieces: Sequence[str]) -> int:
+    """The bytes of the text that these pieces make. Each of its characters takes as many as the widest does."""
+    if len(pieces) == 1:
+        return sys.getsizeof(pieces[0])
+    widths = (sys.getsizeof(piece + " ") - sys.getsizeof(piece) for piece in pieces if not piece.isascii())
+    return sys.getsizeof("") + sum(map(len, pieces)) * max([1, *widths])
 
 
 def deep_size(root: object) -> int:

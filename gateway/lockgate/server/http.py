@@ -16,6 +16,7 @@ waits for that, and it can be written to only from a coroutine. So this module g
 - A server that stops calls `shutdown` on each WebSocket's protocol, and then waits for its connection to close.
 - `serve` sets its signal handlers in its first step.
 - A WebSocket's `send` raises OSError or RuntimeError once the socket is closed.
+- A WebSocket's protocol keeps a message's first fragment in `frames`, and gives the others to `handle_cont`.
 """
 
 import asyncio
@@ -29,8 +30,10 @@ import uvicorn
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from websockets.frames import Frame
 
 from lockgate.server.connections import ClientConnection, Connections
+from lockgate.server.fragments import FragmentedText, Fragmenter
 
 BACKLOG = 4096
 KEEP_ALIVE_SECONDS = 300
@@ -232,7 +235,39 @@ class _ClientProtocol(asyncio.Protocol):
 
 
 class _PatientWebSocket(WebSocketsSansIOProtocol):
-    """uvicorn would cut a WebSocket when the server stops. This one is waited for, until its handler closes it."""
+    """uvicorn would cut a WebSocket when the server stops. This one is waited for, until its handler closes it.
+
+    A long text reaches the application as a list under "pieces", in place of "text".
+    """
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._fragmenter = Fragmenter(self.config.ws_max_size)
+        self._text = FragmentedText()
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(self._fragmenter.feed(data) if self.handshake_initiated else data)
+
+    def handle_cont(self, event: Frame) -> None:
+        if self.curr_msg_data_type != "text":
+            super().handle_cont(event)
+            return
+        text = self._text
+        if self.frames:
+            text.add(self.frames.pop(), is_last=False)
+        text.add(bytes(event.data), is_last=event.fin)
+        if not event.fin:
+            return
+        self._text = FragmentedText()
+        if not text.is_valid:
+            # uvicorn closes the socket in its own way when it meets a byte that UTF-8 never has.
+            self.frames = [b"\xff"]
+            self.send_receive_event_to_app()
+        elif not self.close_sent:
+            self.queue.put_nowait(cast(Any, {"type": "websocket.receive", "pieces": text.pieces}))
+            if not self.read_paused:
+                self.read_paused = True
+                self.transport.pause_reading()
 
     def shutdown(self) -> None:
         if self.close_sent:

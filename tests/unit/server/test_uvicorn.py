@@ -87,7 +87,7 @@ async def bare():
 @asynccontextmanager
 async def serving(app):
     server = http.client_server(
-        app, Connections(Limits, Budget(2**30, wait_seconds=float)), lame_duck_seconds=0, max_message_bytes=1000
+        app, Connections(Limits, Budget(2**30, wait_seconds=float)), lame_duck_seconds=0, max_message_bytes=2**20
     )
     with socket.create_server(("127.0.0.1", 0)) as listener:
         async with asyncio.TaskGroup() as tasks:
@@ -182,3 +182,25 @@ async def test_our_protocol_stays_in_front_across_an_upgrade_and_a_closed_socket
             await client.send("Hi")
             assert [await seen.get(), await seen.get()] == ["Hi", True]
         assert isinstance(await seen.get(), OSError | RuntimeError)
+
+
+async def test_a_long_text_comes_in_pieces_and_one_that_is_not_utf8_closes_the_socket():
+    seen = asyncio.Queue()
+
+    async def app(scope, receive, send):
+        await receive()
+        await send({"type": "websocket.accept"})
+        while (message := await receive())["type"] == "websocket.receive":
+            http.connection_of(scope).claim_bytes()
+            seen.put_nowait(message.get("pieces") or message["text"])
+
+    long_text = "語" * 100_000
+    async with serving(app) as port, connect(f"ws://127.0.0.1:{port}/", proxy=None) as client:
+        for message in (long_text, "Hi", ["cut by ", "the client"]):
+            await client.send(message)
+        pieces = await seen.get()
+        assert len(pieces) == 3 and "".join(pieces) == long_text
+        assert [await seen.get(), await seen.get()] == ["Hi", ["cut by the client"]]
+        await client.send(long_text.encode()[:-1], text=True)
+        await client.wait_closed()
+        assert client.close_code == 1007

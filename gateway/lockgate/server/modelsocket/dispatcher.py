@@ -1,7 +1,6 @@
 """One socket: its messages go to their sequences, which run side by side."""
 
 import asyncio
-import sys
 import time
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, closing
@@ -11,12 +10,13 @@ from lockgate.api.modelsocket.requests import Append, Close, Open, Request, Tool
 from lockgate.api.modelsocket.transcript import Transcript
 from lockgate.api.wire import new_id
 from lockgate.errors import BadRequest, GatewayError, NotFound, RateLimited, Unauthorized
+from lockgate.memory.sizes import joined_size
 from lockgate.server.callers import affinity_of
 from lockgate.server.endings import as_gateway_error, record_ending
 from lockgate.server.lifecycle import Lifecycle, shutting_down
 from lockgate.server.modelsocket.link import Link
 from lockgate.server.modelsocket.sequence import Ending, ModelSequence
-from lockgate.server.reading import PIECE_LENGTH, TINY_BYTES, read_document
+from lockgate.server.reading import TINY_BYTES, read_document
 
 MAX_SEQUENCES = 256
 # An empty sequence has a task, a queue and an event.
@@ -35,7 +35,7 @@ class Dispatcher:
         self._tasks: set[asyncio.Task[None]] = set()
         self._why_closed: GatewayError | None = None
 
-    async def run(self, messages: AsyncIterator[str | None]) -> GatewayError | None:
+    async def run(self, messages: AsyncIterator[list[str] | None]) -> GatewayError | None:
         """Gives the reason to close the socket, or None if the client has left. A binary message comes as None."""
         reading = asyncio.create_task(self._read(messages))
         endings = (self._until_revoked(), self._until_drained(), self._until_out_of_time())
@@ -53,7 +53,7 @@ class Dispatcher:
                 task.cancel()
             await asyncio.wait(tasks)
 
-    async def _read(self, messages: AsyncIterator[str | None]) -> GatewayError | None:
+    async def _read(self, messages: AsyncIterator[list[str] | None]) -> GatewayError | None:
         async for message in messages:
             if message is None:
                 binary = BadRequest("invalid_type", "Send each request as a text message.")
@@ -96,15 +96,13 @@ class Dispatcher:
         while self._sequences:
             await self._link.settled.wait(None)
 
-    async def _parse(self, message: str) -> tuple[Request, int]:
+    async def _parse(self, pieces: list[str]) -> tuple[Request, int]:
         """The request, and the bytes that it holds."""
-        size = sys.getsizeof(message)
+        size = joined_size(pieces)
         if size <= TINY_BYTES:
-            return read_request(message), size
+            return read_request("".join(pieces)), size
         with closing(self._link.new_account()) as memory:
             memory.grow(size)
-            starts = range(0, len(message), PIECE_LENGTH)
-            pieces = [message[start : start + PIECE_LENGTH] for start in starts]
             parsed = await read_document(memory, pieces, read_request)
         # Text takes no more than it did in the message. Token ids and tools' schemas do.
         content = parsed.result.content

@@ -118,11 +118,11 @@ def _is_cross_site(headers: Mapping[bytes, bytes], allowed_origins: Sequence[str
         return True
 
 
-async def _messages(receive: Receive, connection: ClientConnection) -> AsyncIterator[str | None]:
-    """The client's messages until it leaves. A binary one comes as None."""
+async def _messages(receive: Receive, connection: ClientConnection) -> AsyncIterator[list[str] | None]:
+    """The client's messages until it leaves, each in one piece or more. A binary one comes as None."""
     while True:
         message = await receive()
         if message["type"] != "websocket.receive":
             return
         connection.claim_bytes()
-        yield message.pop("text", None)
+        yield [message.pop("text")] if "text" in message else message.pop("pieces", None)
