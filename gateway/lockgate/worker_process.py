@@ -22,7 +22,13 @@ from contextlib import suppress
 from typing import Any, ClassVar, TypeVar, TypeVarTuple
 
 from lockgate.errors import GatewayError
-from lockgate.memory.process import resident_bytes, return_free_memory, tune_allocator, yield_to_the_gateway
+from lockgate.memory.process import (
+    private_bytes,
+    resident_bytes,
+    return_free_memory,
+    tune_allocator,
+    yield_to_the_gateway,
+)
 from lockgate.memory.texts import TextInPieces
 from lockgate.workers import Threads, stop_if_abandoned
 
@@ -45,12 +51,20 @@ class Overrun(Exception):
     """A call needed more memory or time than it was given."""
 
 
+class CrowdedOut(Exception):
+    """A call was stopped because the gateway as a whole was running out of memory."""
+
+
 class WorkerProcess:
     """One child process. The functions that it is given must be importable by name."""
 
+    ceiling: ClassVar[float] = math.inf
+    """The bytes that the gateway and all its workers may have together."""
     _all: ClassVar[list["WorkerProcess"]] = []
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, *, gives_way: bool = False) -> None:
+        """A worker that `gives_way` ends its call with CrowdedOut when the ceiling is passed."""
+        self._gives_way = gives_way
         self._thread = Threads(name, 1)
         self._lock = threading.Lock()
         self._child: subprocess.Popen[bytes] | None = None
@@ -59,9 +73,9 @@ class WorkerProcess:
 
     @classmethod
     def resident_bytes(cls) -> int:
-        """The memory of all worker processes."""
+        """The memory that all worker processes add to the gateway's. Their libraries are the gateway's own."""
         children = [worker._child for worker in cls._all]
-        return sum(resident_bytes(child.pid) for child in children if child)
+        return sum(private_bytes(child.pid) for child in children if child)
 
     @classmethod
     async def stop_resting(cls, *, is_memory_short: bool) -> None:
@@ -115,6 +129,8 @@ class WorkerProcess:
             # A limit on its allocations would be more exact, but Rust libraries can hang when one fails.
             if resident_bytes(child.pid) > most_resident:
                 raise Overrun
+            if self._gives_way and resident_bytes() + self.resident_bytes() > self.ceiling:
+                raise CrowdedOut
         return _Unpickler(child.stdout).load()
 
     def _running_child(self) -> "subprocess.Popen[bytes]":

@@ -1,8 +1,10 @@
 """Who gets memory, who waits, and who is refused."""
 
 import asyncio
+import math
 import sys
-from unittest.mock import Mock
+import time
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 
@@ -15,7 +17,8 @@ from lockgate.memory.process import LEAST_DEFAULT_BYTES, memory_limit
 from lockgate.memory.sizes import deep_size
 from lockgate.replicas.model_store import ModelStore, Source
 from lockgate.server import reading
-from lockgate.worker_process import Overrun
+from lockgate.server.bodies import BodyReader
+from lockgate.worker_process import CrowdedOut, Overrun
 from tests.support.models import SMOL, model_folder
 from tests.support.waiting import eventually
 
@@ -193,6 +196,8 @@ async def read_document_that_needs(mib, account, monkeypatch):
     async def run(*_, max_bytes):
         if max_bytes < mib * MIB:
             raise Overrun
+        if account.budget.held - account.size + mib * MIB > account.budget.capacity:
+            raise CrowdedOut
         return reading.Parsed("parsed", MIB)
 
     monkeypatch.setattr(reading._worker, "run", run)
@@ -215,6 +220,44 @@ async def test_a_heavy_document_that_others_left_too_little_for_waits_for_them(m
     await eventually(lambda: budget.waiting)
     other.close()
     assert (await document).result == "parsed" and budget.held == MIB
+
+
+async def test_what_a_heavy_document_may_use_is_kept_from_heavy_work_but_not_from_light(monkeypatch):
+    budget = new_budget()
+
+    async def run(*_, max_bytes):
+        assert not Account(budget, "ann").take(100 * MIB)
+        assert Account(budget, "ann").take(MIB)
+        holding(budget, 175)
+        return reading.Parsed("parsed", 100 * MIB)
+
+    monkeypatch.setattr(reading._worker, "run", run)
+    account = Account(budget, "ann")
+    await reading.read_document(account, [b"[]," * 1_500_000], len)
+    assert account.size == 100 * MIB
+
+
+def test_a_light_stream_goes_on_while_heavy_work_has_more_than_it_accounts_for():
+    budget = new_budget()
+    stream = holding(budget, 1)
+    heavy = holding(budget, 600)
+    budget.resize(capacity=580 * MIB, idle_capacity=1000 * MIB, unused=0, overdraft=50 * MIB)
+    assert stream.take_for_answer(MIB) and not heavy.take_for_answer(MIB)
+    budget.resize(capacity=602 * MIB, idle_capacity=602 * MIB, unused=0, overdraft=50 * MIB)
+    assert not stream.take_for_answer(MIB)
+
+
+async def test_a_body_that_finds_no_memory_waits_and_its_client_is_not_late_for_that():
+    budget = new_budget()
+    other = holding(budget, 930)
+    connection = Mock(deadline=time.monotonic() + 60)
+    receive = AsyncMock(side_effect=[{"body": bytes(2 * MIB), "more_body": True}, {"body": b"."}, {}])
+    account = Account(budget, "ann")
+    body = asyncio.create_task(BodyReader(receive, connection).read({}, memory=account, limit=32 * MIB))
+    await eventually(lambda: budget.waiting)
+    assert connection.deadline == math.inf
+    other.close()
+    assert sum(map(len, await body)) == account.size == 2 * MIB + 1
 
 
 async def test_a_tokenizer_is_loaded_only_once_there_is_memory_for_that():

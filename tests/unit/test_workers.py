@@ -10,7 +10,7 @@ import time
 import pytest
 
 from lockgate.errors import PromptTooLong
-from lockgate.worker_process import Overrun, WorkerProcess
+from lockgate.worker_process import CrowdedOut, Overrun, WorkerProcess
 from lockgate.workers import LONE_WAITS_BEFORE_SKIPPING, WAITS_SKIPPED, Steps, off_loop, stop_if_abandoned, take_turn
 from tests.support.waiting import eventually
 
@@ -82,6 +82,13 @@ async def test_a_call_is_held_to_its_memory_and_time_and_the_next_one_works(work
     with pytest.raises(Overrun):
         worker.call(sum, range(10**15), max_bytes=64 * MIB, max_seconds=0.05)
     assert await worker.run(abs, -1, max_bytes=64 * MIB) == 1
+
+
+async def test_only_a_worker_that_gives_way_is_stopped_when_the_gateway_is_out_of_memory(worker, monkeypatch):
+    monkeypatch.setattr(WorkerProcess, "ceiling", MIB)
+    with pytest.raises(CrowdedOut):
+        await WorkerProcess("modest", gives_way=True).run(time.sleep, 600, max_bytes=64 * MIB)
+    assert await worker.run(time.sleep, 0.05, max_bytes=64 * MIB) is None
 
 
 async def test_a_cancelled_call_ends_its_process(worker):

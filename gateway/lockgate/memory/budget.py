@@ -60,6 +60,7 @@ class Budget:
         """What they could hold if all that run now had ended."""
         self._best_capacity = 0
         """The most that they could ever hold beside today's tokenizers."""
+        self._overdraft = 0
         self.held = 0
         self.held_by_key: dict[str, int] = {}
         self._wait_seconds = wait_seconds
@@ -75,8 +76,12 @@ class Budget:
         """The bytes past which a request is too large. Past requests leave the heap larger, and do not change this."""
         return int(max(self._best_capacity, self.idle_capacity) * NEW_WORK_SHARE)
 
-    def resize(self, *, capacity: int, idle_capacity: int, unused: int) -> None:
-        """`unused` is what the process could take on top of all that it has at this moment."""
+    def resize(self, *, capacity: int, idle_capacity: int, unused: int, overdraft: int = 0) -> None:
+        """`unused` is what the process could take on top of all that it has at this moment.
+
+        Light answers may go past the capacity by `overdraft`, though never past the idle capacity.
+        """
+        self._overdraft = overdraft
         self.capacity = capacity
         self.idle_capacity = idle_capacity
         self._best_capacity = max(self._best_capacity, unused)
@@ -108,7 +113,9 @@ class Budget:
     def lets_answer_grow(self, account: "Account", size: int) -> bool:
         """A long stream is still no heavy request, so it may have the last bytes even if its key has too many."""
         is_light = account.size + size <= self.idle_capacity * LIGHT_ANSWER_SHARE
-        return (is_light and self.held + size <= self.capacity) or self.lets_grow(account, size)
+        # Heavy work can shrink the capacity for a moment, and a light stream that paused for that would stutter.
+        most = min(self.capacity + self._overdraft, self.idle_capacity)
+        return (is_light and self.held + size <= most) or self.lets_grow(account, size)
 
     def spare(self, share: float) -> int:
         """The bytes that a moment's work could use before the budget is this full."""
@@ -230,10 +237,16 @@ class Account:
 
     def grow(self, size: int) -> None:
         """Takes bytes for work that is under way and cannot wait. Raises GatewayError if they cannot be had."""
+        if not self.take_to_go_on(size):
+            raise self.budget.refusal_of(self.size + size)
+
+    def take_to_go_on(self, size: int) -> bool:
+        """Takes bytes for work that is under way if they are free. If not, the work can wait with `reserve`."""
         budget = self.budget
-        if not budget.lets_grow(self, size):
-            raise budget.refusal_of(self.size + size)
-        budget.change(self, size)
+        if budget.lets_grow(self, size):
+            budget.change(self, size)
+            return True
+        return False
 
     def take_for_answer(self, size: int) -> bool:
         """Takes bytes for more of an answer if they are free. If not, the answer pauses for `reserve_for_answer`."""

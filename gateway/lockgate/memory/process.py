@@ -55,10 +55,26 @@ def _cgroup_limits(root: Path) -> Iterator[int]:
 
 def resident_bytes(pid: int | str = "self") -> int:
     """A process's memory. It is 0 if the process has ended, or the system is not Linux."""
+    return _resident_and_shared_pages(pid)[0] * _PAGE_BYTES
+
+
+def private_bytes(pid: int) -> int:
+    """A process's memory without the code that it shares with others."""
+    resident, shared = _resident_and_shared_pages(pid)
+    return (resident - shared) * _PAGE_BYTES
+
+
+def _resident_and_shared_pages(pid: int | str) -> tuple[int, int]:
+    # Each system call gives up Python's lock and must wait to get it back, and a file object would make twice as many.
     try:
-        return int(Path(f"/proc/{pid}/statm").read_bytes().split()[1]) * _PAGE_BYTES
+        descriptor = os.open(f"/proc/{pid}/statm", os.O_RDONLY)
+        try:
+            counts = os.read(descriptor, 256).split()
+        finally:
+            os.close(descriptor)
     except OSError:
-        return 0
+        return 0, 0
+    return int(counts[1]), int(counts[2])
 
 
 def tune_allocator() -> None:

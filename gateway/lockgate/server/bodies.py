@@ -1,6 +1,7 @@
 """Reading a request's body within the limits of size, time and memory."""
 
 import math
+import time
 from collections.abc import Mapping
 from functools import partial
 
@@ -42,7 +43,8 @@ class BodyReader:
         while not self.is_complete:
             piece = await self._next_piece()
             pieces.append(piece)
-            self._charge(len(piece), memory)
+            if not self._charge(len(piece), memory):
+                await self._wait_for_memory(memory)
             if self._size > limit:
                 raise _too_large(limit)
         self._reading_on = keep_reading(self._receive, self._size)
@@ -58,17 +60,32 @@ class BodyReader:
     async def _inflate(self, pieces: list[bytes], memory: Account, limit: int) -> list[bytes]:
         async with memory.scratch(min(limit, self._size * _MOST_INFLATION)):
             inflated = await off_loop(partial(inflate, pieces, limit=limit, piece_length=PIECE_LENGTH))
-        self._charge(sum(map(len, inflated)), memory)
+        if not self._charge(sum(map(len, inflated)), memory):
+            await self._wait_for_memory(memory)
         return inflated
 
-    def _charge(self, size: int, memory: Account) -> None:
+    def _charge(self, size: int, memory: Account) -> bool:
+        """Gives false if the memory is not free. `_wait_for_memory` must then follow."""
         self._size += size
         if not self._pending.charge(self._key_name, size, request_bytes=self._size):
             message = "The gateway holds as many bytes of requests as `maxPendingBytes` allows."
             raise Unavailable("gateway_full", message, retry_after=2)
         if self._size > TINY_BYTES:
-            memory.grow(self._size - self.charged_bytes)
+            if not memory.take_to_go_on(self._size - self.charged_bytes):
+                return False
             self.charged_bytes = self._size
+        return True
+
+    async def _wait_for_memory(self, memory: Account) -> None:
+        """Nothing is read meanwhile, so the wait does not count against the client."""
+        connection = self._connection
+        seconds_left = connection.deadline - time.monotonic()
+        connection.deadline = math.inf
+        try:
+            await memory.reserve(self._size - self.charged_bytes)
+        finally:
+            connection.deadline = time.monotonic() + seconds_left
+        self.charged_bytes = self._size
 
     async def _next_piece(self) -> bytes:
         message = await self._receive()

@@ -14,6 +14,8 @@ from lockgate.worker_process import WorkerProcess
 INTERVAL_SECONDS = 0.25
 # This share of the limit is left for the kernel's socket buffers, and for copies that last a moment.
 MARGIN_SHARE = 0.1
+# Light answers may go this far into the margin while heavy work has more than it accounts for.
+OVERDRAFT_SHARE = MARGIN_SHARE / 2
 # However many tokenizers are loaded, light requests are still served.
 LEAST_CAPACITY_BYTES = 16 * MIB
 # While requests hold less than this, the process counts as idle.
@@ -45,6 +47,8 @@ class Housekeeper:
     def __init__(self, budget: Budget, limit: int) -> None:
         self._budget = budget
         self._usable = int(limit * (1 - MARGIN_SHARE))
+        self._overdraft = int(limit * OVERDRAFT_SHARE)
+        WorkerProcess.ceiling = self._usable
         self._idle_bytes = resident_bytes()
         """What the process has when it holds no request. Worker processes can be stopped, and do not count."""
         self._idle_measurements: deque[int] = deque(maxlen=IDLE_MEASUREMENTS)
@@ -89,4 +93,5 @@ class Housekeeper:
             capacity=max(LEAST_CAPACITY_BYTES, self._usable - own_bytes),
             idle_capacity=max(LEAST_CAPACITY_BYTES, self._usable - self._idle_bytes),
             unused=self._usable - resident,
+            overdraft=self._overdraft,
         )

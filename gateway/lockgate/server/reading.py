@@ -11,9 +11,9 @@ from typing import Generic, TypeVar, TypeVarTuple
 
 from msgspec import Struct
 
-from lockgate.memory.budget import LAST_RESORT_SHARE, LIGHT_WORK_SHARE, Account
+from lockgate.memory.budget import LIGHT_WORK_SHARE, NEW_WORK_SHARE, Account
 from lockgate.memory.sizes import deep_size
-from lockgate.worker_process import Overrun, WorkerProcess
+from lockgate.worker_process import CrowdedOut, Overrun, WorkerProcess
 from lockgate.workers import take_turn
 
 Text = TypeVar("Text", bytes, str)
@@ -43,7 +43,7 @@ _BYTES_FOR_THE_WORKER = 64 * 2**20
 # With more, it could wait in vain on a gateway whose heap has grown since it was last idle.
 _SECOND_TRY_SHARE = 0.55
 
-_worker = WorkerProcess("bodies")
+_worker = WorkerProcess("bodies", gives_way=True)
 _worker_is_free = asyncio.Lock()
 
 
@@ -87,9 +87,7 @@ async def read_document(
     def parse(max_bytes: int) -> Awaitable[Parsed[Result]]:
         return _worker.run(_read_and_weigh, list(pieces), read, arguments, max_bytes=max_bytes)
 
-    parsed = await _parse_heavy(memory, parse, estimate=measure.size * _COPIES_WHILE_PARSING + _BYTES_FOR_THE_WORKER)
-    memory.grow(parsed.size)
-    return parsed
+    return await _parse_heavy(memory, parse, estimate=measure.size * _COPIES_WHILE_PARSING + _BYTES_FOR_THE_WORKER)
 
 
 async def _parse_heavy(
@@ -98,22 +96,33 @@ async def _parse_heavy(
     """A document that overruns what was free is tried once more, when there is more."""
     budget = memory.budget
     most = budget.most_for_one - memory.size
-    tries = (
-        (memory.within_reach(estimate), LIGHT_WORK_SHARE),
-        (max(0, int(budget.idle_capacity * _SECOND_TRY_SHARE) - memory.size), LAST_RESORT_SHARE),
+    reservations = (
+        (memory.within_reach(estimate), False),
+        (max(0, int(budget.idle_capacity * _SECOND_TRY_SHARE) - memory.size), True),
     )
-    for reserved, share in tries:
+    for reserved, is_last_try in reservations:
         await memory.reserve(reserved)
+        held = reserved
         try:
             async with _worker_is_free:
-                # The heaviest documents need more than one request may reserve. They get it if it is free now.
-                allowed = min(reserved + budget.spare(share), most)
-                return await parse(allowed)
+                # The heaviest documents need more than one request may wait for. They get it if it is free now.
+                allowed = most if is_last_try else min(reserved + budget.spare(LIGHT_WORK_SHARE), most)
+                # New heavy work must not be given the same bytes. Light requests keep their share.
+                held += max(0, min(estimate - reserved, allowed - reserved, budget.spare(NEW_WORK_SHARE)))
+                budget.change(memory, held - reserved)
+                parsed = await parse(allowed)
         except Overrun:
             if allowed == most:
                 raise budget.too_large() from None
+        except CrowdedOut:
+            pass
+        else:
+            # The result is in memory already, and takes the place of what was held for the work.
+            budget.change(memory, parsed.size)
+            return parsed
         finally:
-            memory.release(reserved)
+            memory.release(held)
+        await WorkerProcess.stop_resting(is_memory_short=True)
     raise budget.full()
 
 
