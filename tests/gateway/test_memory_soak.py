@@ -1,6 +1,7 @@
 """The largest requests, under the memory limit of a default pod and beside a light stream.
 
-Each run prints the stream's longest gap, which is worth reading only on a quiet machine.
+Each run prints the stream's longest gap, which is worth reading only on a quiet machine, and what the gateway
+did in the longest pauses of its event loop. A gap with no pause beside it is a wait for memory, or not the gateway's.
 """
 
 import asyncio
@@ -21,6 +22,7 @@ from lockgate.memory.process import resident_bytes
 from tests.support.gateway import Gateway, backend
 from tests.support.largest_requests import CASES, SOCKET
 from tests.support.light_stream import LightStream
+from tests.support.loop_watch import LoopWatch
 from tests.support.memory_cap import MemoryCap
 from tests.support.models import GRANITE, SMOL, model_folder
 from tests.support.processes import Process, free_port
@@ -29,7 +31,12 @@ from tests.support.waiting import eventually
 pytestmark = [pytest.mark.soak, pytest.mark.timeout(3600)]
 MIB = 2**20
 MIX_SECONDS = 45
-MOST_TRIES = 3
+LAST_ANSWERS_SECONDS = 120
+NO_MEMORY = "503 for memory"
+TOO_MANY_BODIES = "503 for maxPendingBytes"
+# An unfinished message that passes a limit cannot be answered, so its socket is closed without a reason.
+SOCKET_CUT = "socket cut"
+REFUSALS = (NO_MEMORY, TOO_MANY_BODIES, SOCKET_CUT)
 
 
 @dataclass
@@ -37,9 +44,10 @@ class Pod:
     gateway: Gateway
     cap: MemoryCap
     light: LightStream
+    watch: LoopWatch
 
     async def send(self, case):
-        """The answer's status. Of a long answer only the ending is kept, which must be a good one."""
+        """The answer's status, or one of `REFUSALS`. Only its ending is kept, which must be a good one."""
         timeout = aiohttp.ClientTimeout(total=None)
         async with aiohttp.ClientSession(self.gateway.url, timeout=timeout) as session:
             if case.path == SOCKET:
@@ -49,7 +57,10 @@ class Pod:
                 ending = b""
                 async for data in response.content.iter_any():
                     ending = (ending + data[-300:])[-300:]
-        assert response.status != 503 or (b"memory" in ending or b"maxPendingBytes" in ending), ending
+        if response.status == 503:
+            assert int(response.headers["retry-after"]) > 0
+            assert b"maxPendingBytes" in ending or b"memory for requests" in ending, ending
+            return TOO_MANY_BODIES if b"maxPendingBytes" in ending else NO_MEMORY
         assert response.status != 200 or b'"error":{' not in ending, ending
         return response.status
 
@@ -59,6 +70,8 @@ class Pod:
         print(f", peak so far {self.cap.peak // MIB} MiB", end="")
         print(f", budget {self.gateway.metric('lockgate_memory_budget_bytes') // MIB:.0f} MiB", end="")
         print(f", resident {resident_bytes(self.gateway.process.popen.pid) // MIB} MiB", end="")
+        for pause in self.watch.pauses(since)[:5]:
+            print(f"\n    The loop paused: {pause}", end="")
         assert not self.cap.kills
         assert '"exc_info"' not in self.gateway.process.output, self.gateway.process.output[-3000:]
         await eventually(lambda: self.gateway.metric("lockgate_memory_held_bytes") < 16 * MIB)
@@ -71,11 +84,15 @@ async def _open_sequence(session, message):
             answer = await socket.receive()
             if answer.type is aiohttp.WSMsgType.TEXT and json.loads(answer.data)["event"] == "seq_opened":
                 return 200
-    return 503
+            if answer.type in (aiohttp.WSMsgType.TEXT, aiohttp.WSMsgType.CLOSE):
+                reason = f"{answer.data} {answer.extra}"
+                assert "maxPendingBytes" in reason or "memory for requests" in reason, reason
+                return TOO_MANY_BODIES if "maxPendingBytes" in reason else NO_MEMORY
+    return SOCKET_CUT
 
 
 @pytest.fixture(scope="module")
-def pod():
+def pod(tmp_path_factory):
     def engine(model, *flags, pace=0):
         port = free_port()
         # An engine has a machine of its own, so one that works flat out must not take the gateway's processor.
@@ -94,10 +111,11 @@ def pod():
             backend(engine(SMOL, "--context-length", 2**20, pace=0.005), name="light"),
         ]
         cap = stack.enter_context(MemoryCap(1024 * MIB))
-        gateway = stack.enter_context(Gateway(prefix=cap.prefix))
+        watch = LoopWatch(tmp_path_factory.mktemp("watch") / "pauses")
+        gateway = stack.enter_context(Gateway(prefix=(*cap.prefix, *watch.prefix)))
         gateway.serve(*backends)
         assert gateway.metric("lockgate_memory_budget_bytes") < 1024 * MIB
-        yield Pod(gateway, cap, stack.enter_context(LightStream(gateway, "light")))
+        yield Pod(gateway, cap, stack.enter_context(LightStream(gateway, "light")), watch)
         assert gateway.process.popen.poll() is None, gateway.process.output[-3000:]
 
 
@@ -124,7 +142,8 @@ async def test_a_crowd_of_one_kind(pod, name, count):
 async def test_a_random_mix(pod, seed):
     """Eight clients send one request after another. They leave half of them early, and see the others through.
 
-    A request may be refused for want of memory, but seldom, and it must get its own answer when it is sent again.
+    Eight of the largest bodies are twice `maxPendingBytes`, which refuses at once. A refusal for want of memory must be
+    rare, since such a request waits. Every refused request must get its own answer when it is sent again.
     """
     assert all(case.body for case in CASES.values())
     chance = random.Random(seed)
@@ -133,25 +152,24 @@ async def test_a_random_mix(pod, seed):
     started = time.monotonic()
 
     async def see_through(name):
-        for _ in range(MOST_TRIES):
-            status = await pod.send(CASES[name])
-            outcomes[status] += 1
-            if status != 503:
-                break
+        while True:
+            outcome = await pod.send(CASES[name])
+            outcomes[outcome] += 1
+            if outcome not in REFUSALS or time.monotonic() > started + MIX_SECONDS + LAST_ANSWERS_SECONDS:
+                return outcome
             await asyncio.sleep(RETRY_SECONDS)
-        return status
 
     async def client():
         while time.monotonic() < started + MIX_SECONDS:
             name, patience = next(draws)
             try:
-                status = await asyncio.wait_for(see_through(name), patience)
+                outcome = await asyncio.wait_for(see_through(name), patience)
             except TimeoutError:
                 outcomes["left"] += 1
             else:
-                assert status == CASES[name].status, name
+                assert outcome == CASES[name].status, name
 
     failures = await asyncio.gather(*(client() for _ in range(8)), return_exceptions=True)
     await pod.report(f"The mix gave {dict(outcomes)}", started)
     assert not any(failures), failures
-    assert outcomes[503] <= outcomes.total() / 10
+    assert outcomes[NO_MEMORY] <= (outcomes.total() - outcomes[TOO_MANY_BODIES] - outcomes[SOCKET_CUT]) / 10
