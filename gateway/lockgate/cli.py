@@ -48,7 +48,7 @@ def _add_flags(parser: argparse.ArgumentParser) -> None:
     source.add_argument("--route-secret", metavar="NAMESPACE/NAME", help="the operator's route table, in a pod")
     parser.add_argument("--backend", metavar="URL", action="append", help="an SGLang engine; repeat it for replicas")
     parser.add_argument("--tokenizer", metavar="HUB_ID_OR_DIR", help="default: the one that the engine names")
-    parser.add_argument("--task", choices=["generate", "embed"], help="default: generate")
+    parser.add_argument("--task", choices=["generate", "embed", "rerank", "classify"], help="default: generate")
     parser.add_argument("--allow-anonymous", action="store_true", help="ask for no key, on any address")
     parser.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
     parser.add_argument("--port", type=int, default=8000, help="default: %(default)s")

@@ -30,11 +30,13 @@ from lockgate.jobs.embedding import EmbeddingJob
 from lockgate.jobs.generating import GenerationJob
 from lockgate.jobs.holding import with_scratch
 from lockgate.jobs.job import Failed, Finished, Job, Request, Restart, Resume, Step
+from lockgate.jobs.scoring import ScoringJob
 from lockgate.prompt.model import Model
 from lockgate.prompt.prepare import prompt_ids, size_of, texts_of
 from lockgate.replicas.replica import Replica
 from lockgate.scheduling.reservation import Reservation
 from lockgate.scheduling.ticket import Ticket
+from lockgate.scoring import Scores, Scoring
 from lockgate.tenants import Caller
 from lockgate.token_ids import PACKED_ID_BYTES
 from lockgate.tracing import attempt_span
@@ -68,6 +70,9 @@ class Pipeline:
 
     async def embed(self, embedding: Embedding, caller: Caller) -> Vectors:
         return await self._run(Request(embedding.model, "embed", embedding, caller), EmbeddingJob.prepare)
+
+    async def score(self, scoring: Scoring, caller: Caller) -> Scores:
+        return await self._run(Request(scoring.model, scoring.purpose, scoring, caller), ScoringJob.prepare)
 
     async def tokenize(self, generation: Generation, caller: Caller) -> Tokenized:
         """The ids that an engine would be sent for each of the generation's prompts, however many they are."""
@@ -194,6 +199,8 @@ class Pipeline:
                 step = await job.attempt(reservation)
                 fault = None if isinstance(step, Finished) else step.fault
                 if fault:
+                    if isinstance(step, Resume) and step.replica:
+                        replica = step.replica
                     span.fail(fault)
                     _record_failure(fault, backend, replica, caller)
             # The verdict comes before the release, or a waiting request could be given the replica that just failed.

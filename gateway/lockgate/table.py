@@ -13,7 +13,7 @@ from pydantic.alias_generators import to_camel
 
 TABLE_SECRET_KEY = "table.json"
 
-Task = Literal["generate", "embed"]
+Task = Literal["generate", "embed", "rerank", "classify"]
 Policy = Literal["cache-aware", "least-load", "round-robin", "session"]
 ToolFormat = Literal[
     "hermes", "qwen-xml", "llama-json", "pythonic", "mistral", "deepseek", "glm", "kimi", "harmony", "gemma", "minimax",
@@ -111,7 +111,7 @@ class BackendRoute(Record):
             asked = {
                 "`engineKey`": self.engine_key,
                 "LoRA `adapters`": self.adapters or any(replica.adapters for replica in grpc),
-                "`task: embed`": self.task == "embed",
+                f"`task: {self.task}`": self.task != "generate",
             }
             if what := next((name for name, given in asked.items() if given), None):
                 raise ValueError(f"SGLang's gRPC server does not support {what}; use an http:// address")

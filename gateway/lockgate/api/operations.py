@@ -9,6 +9,7 @@ from lockgate.api.pieces import Output
 from lockgate.errors import GatewayError
 from lockgate.events import Event, Outcome, Tokenized, Usage, Vectors
 from lockgate.generation import Detokenization, Embedding, Generation
+from lockgate.scoring import Scores, Scoring
 
 
 class Encoder(Protocol):
@@ -48,6 +49,13 @@ class Embed(Struct, frozen=True):
     encode: Callable[[Vectors], object]
 
 
+class Score(Struct, frozen=True):
+    """Has a model rerank, classify or score."""
+
+    scoring: Scoring
+    encode: Callable[[Scores], object]
+
+
 class Tokenize(Struct, frozen=True):
     """Works out the prompt that a generation would have, without running it. Every count of tokens is one of these."""
 
@@ -63,4 +71,4 @@ class Detokenize(Struct, frozen=True):
     """Each text is a string or, if it is long, parts that can be gone through more than once."""
 
 
-Operation = Generate | Embed | Tokenize | Detokenize
+Operation = Generate | Embed | Score | Tokenize | Detokenize

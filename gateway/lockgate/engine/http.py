@@ -133,8 +133,12 @@ class HttpTransport:
         return stream
 
     async def embed(self, call: EngineCall, dimensions: int | None, limits: Limits) -> Sequence[RawFrame]:
-        fields = {
-            "input_ids": [request.ids for request in call.requests],
+        inputs: dict[str, object]
+        if call.pairs:
+            inputs = {"text": call.pairs, "is_cross_encoder_request": True}
+        else:
+            inputs = {"input_ids": [request.ids for request in call.requests]}
+        fields = inputs | {
             "rid": [request.rid for request in call.requests],
             "dimensions": dimensions,
             "lora_path": call.adapter,

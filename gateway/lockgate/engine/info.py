@@ -1,5 +1,7 @@
 """Reads what SGLang's `/server_info` and `/model_info` say about an engine."""
 
+import re
+
 import msgspec
 
 from lockgate.engine.speculation import refused_by
@@ -10,6 +12,8 @@ from lockgate.errors import ReplicaFault
 PROMPT_MARGIN = 6
 # The gateway assumes this many slots for an engine that does not say how many it has.
 USUAL_MAX_RUNNING = 256
+# SGLang does not say of these that their attention is bidirectional.
+_ENCODER_WITH_HEAD = re.compile(r"bert.*ForSequenceClassification", re.IGNORECASE)
 
 
 class _Speculation(msgspec.Struct, kw_only=True):
@@ -48,6 +52,7 @@ class _Model(msgspec.Struct):
     is_generation: bool = True
     weight_version: str | None = None
     embedding: _Embedding | None = None
+    architectures: list[str] | None = None
 
 
 def read_info(server_info: bytes, model_info: bytes) -> EngineInfo:
@@ -58,7 +63,7 @@ def read_info(server_info: bytes, model_info: bytes) -> EngineInfo:
     except ValueError:
         raise ReplicaFault("engine_not_sglang", "The engine does not describe itself as SGLang does.") from None
     if _gives_wrong_vectors(server, model):
-        message = "The engine would give wrong vectors: start it with --disable-radix-cache --chunked-prefill-size -1."
+        message = "The engine would give wrong results: start it with --disable-radix-cache --chunked-prefill-size -1."
         raise ReplicaFault("unsafe_embedder", message)
     schedulers = _schedulers_behind(server)
     # An embedding cannot name its rank, and an elastic engine refuses a request for a rank that has since left.
@@ -90,11 +95,14 @@ def _schedulers_behind(server: _Server) -> int:
 
 
 def _gives_wrong_vectors(server: _Server, model: _Model) -> bool:
-    """A bidirectional embedder must see its whole input at once.
+    """A bidirectional encoder must see its whole input at once.
 
-    With a prefix cache or chunked prefill SGLang runs a part of the input alone, and still answers 200.
+    With a prefix cache or chunked prefill SGLang runs a part of the input alone, and still answers 200. A
+    cross-encoder dies of it.
     """
-    if model.is_generation or model.embedding is None or model.embedding.attention != "bidirectional":
+    has_head = any(map(_ENCODER_WITH_HEAD.search, model.architectures or ()))
+    is_bidirectional = model.embedding is not None and model.embedding.attention == "bidirectional"
+    if model.is_generation or not (has_head or is_bidirectional):
         return False
     chunks_prefill = (server.chunked_prefill_size or 0) > 0
     return chunks_prefill or not server.disable_radix_cache

@@ -27,7 +27,7 @@ class EngineInfo(Struct, frozen=True):
     incremental: bool
     """Whether a frame holds only the new output. Otherwise it holds all the output so far."""
     embeds: bool
-    """Whether the engine makes vectors. Otherwise it generates."""
+    """Whether the engine makes vectors, as one with a head does of its logits. Otherwise it generates."""
     max_prompt: int
     """The most tokens in a prompt."""
     window: int
@@ -99,6 +99,8 @@ class EngineCall(Struct):
     routed_experts_from: int | None = None
     rank: int | None = None
     """The data-parallel rank that must run it. With None, the engine chooses."""
+    pairs: Sequence[tuple[str, str]] = ()
+    """For a cross-encoder, the two texts that are sent in place of each request's ids."""
 
 
 # Nothing that an engine sends is trusted, so the types below hold whatever came. The validator alone judges it.

@@ -144,6 +144,31 @@ class Validator:
         self.end()
         return vectors
 
+    def check_logits(self, frames: Sequence[RawFrame], width: int) -> Sequence[Sequence[float]]:
+        """Judges the whole answer of a model with a head, which has `width` labels."""
+        whole_frames = [frame for frame in frames if type(frame) is Frame]
+        for frame in whole_frames:
+            # A cross-encoder's one logit comes bare.
+            if type(frame.embedding) is not list:
+                frame.embedding = [frame.embedding]
+        rows = self.check_vectors(frames, width)
+        # Another count means that the engine has cut a prompt, or has read a text as other tokens than the gateway.
+        counts = [frame.meta_info.prompt_tokens for frame in whole_frames if type(frame.meta_info) is Meta]
+        if counts != [len(request.ids) for request in self._call.requests]:
+            raise _bad_frame(7, "has token counts that disagree with the ids")
+        return rows
+
+    def check_labels(self, frames: Sequence[RawFrame]) -> dict[int, Sequence[float]]:
+        """Judges one read of a call for one token. Gives the scores of the call's `scored_ids`, by candidate."""
+        rows: dict[int, Sequence[float]] = {}
+        for delta in self.check(frames):
+            if not delta.ids and (self._candidates[delta.index].count or not delta.finish):
+                continue
+            if not delta.scores or list(delta.scores.ids[1:]) != list(self._call.scored_ids):
+                raise _bad_frame(7, "lacks the log probabilities that were asked for")
+            rows[delta.index] = delta.scores.values[1:]
+        return rows
+
     def _check_envelope(self, frame: RawFrame) -> tuple[Frame, Meta]:
         if type(frame) is not Frame:
             raise _bad_frame(1, "is not a JSON object")

@@ -18,8 +18,15 @@ from lockgate.tenants import Caller, Tenant
 
 NAMES_IN_AN_ERROR = 10
 
-Purpose = Task | Literal["tokenize", "pin"]
-"""A task needs an engine. To tokenize, or to pin a conversation to a model, only its tokenizer is needed."""
+Purpose = Task | Literal["score", "tokenize", "pin"]
+"""A task needs an engine, as scoring does. To tokenize, or to pin a conversation, only a tokenizer is needed."""
+
+_USES: Mapping[Task, str] = {
+    "generate": "writes text: use /v1/chat/completions",
+    "embed": "makes embeddings: use /v1/embeddings",
+    "rerank": "is a reranker: use /v1/rerank",
+    "classify": "is a classifier: use /v1/classify",
+}
 
 
 class Listing(Struct, frozen=True):
@@ -73,6 +80,8 @@ class Names:
                 return self._resolve_tokenizer(name, caller)
             case "pin":
                 return self._resolve_pin(name, caller)
+            case "score":
+                return self._resolve_task(name, self._scoring_task(name, caller.tenant), caller)
             case _:
                 return self._resolve_task(name, purpose, caller)
 
@@ -113,6 +122,11 @@ class Names:
             return Target(found.backend, found.backend.last_cohort, adapter=None)
         return found
 
+    def _scoring_task(self, name: str, tenant: Tenant) -> Task:
+        """Any model can score but one that embeds."""
+        tasks = (listing.backend.route.task for listing in self._listings_of(name, tenant))
+        return next((task for task in tasks if task != "embed"), "generate")
+
     def _listings_of(self, name: str, tenant: Tenant) -> list[Listing]:
         if name in self._listings and tenant.may_use(name):
             return self._listings[name]
@@ -125,7 +139,7 @@ class Names:
     def _listings_for(self, name: str, task: Task, tenant: Tenant) -> list[Listing]:
         listings = [listing for listing in self._listings_of(name, tenant) if listing.backend.route.task == task]
         if not listings:
-            what = "makes embeddings: use /v1/embeddings" if task == "generate" else "is not an embedding model"
+            what = _USES[self._listings[name][0].backend.route.task]
             raise BadRequest("wrong_task", f"The model {name} {what}.", param="model")
         return listings
 

@@ -8,11 +8,11 @@ from msgspec import Struct, field
 from lockgate.allowance import Chargeable
 from lockgate.errors import ReplicaFault
 from lockgate.events import Sink, Usage
-from lockgate.fleet.names import Target
+from lockgate.fleet.names import Purpose, Target
 from lockgate.metrics import Stopwatch
+from lockgate.replicas.replica import Replica
 from lockgate.scheduling.demand import Demand
 from lockgate.scheduling.reservation import Reservation
-from lockgate.table import Task
 from lockgate.tenants import Caller
 
 Input = TypeVar("Input")
@@ -23,7 +23,7 @@ class Request(Struct, Generic[Input], frozen=True):
     """What a caller asked of the pipeline."""
 
     model: str
-    task: Task
+    task: Purpose
     input: Input
     caller: Caller
     sink: Sink | None = None
@@ -39,6 +39,8 @@ class Resume(Struct, frozen=True):
     """The job can go on from the tokens that it has, on another replica."""
 
     fault: ReplicaFault
+    replica: Replica | None = None
+    """The one that failed, if the attempt was spread over several."""
 
 
 class Restart(Struct, frozen=True):

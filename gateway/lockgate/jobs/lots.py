@@ -7,6 +7,7 @@ prefill of all its prompts. A lot does not wait for the ones before it to end, s
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from itertools import groupby
+from typing import TypeVar
 
 from lockgate.errors import ReplicaLeft
 from lockgate.jobs.candidate import Candidate
@@ -20,6 +21,7 @@ SLOT_SHARE = 0.25
 MAX_LOT_TOKENS = 32_768
 
 Lot = list[Candidate]
+AnyLot = TypeVar("AnyLot")
 
 
 def lots_of(candidates: list[Candidate], replicas: Sequence[Replica]) -> list[Lot]:
@@ -40,24 +42,27 @@ def lots_of(candidates: list[Candidate], replicas: Sequence[Replica]) -> list[Lo
 
 
 async def run_lots(
-    lots: Sequence[Lot],
+    lots: Sequence[AnyLot],
     first_reservation: Reservation,
     *,
-    reserve: Callable[[Lot], Awaitable[Reservation | None]],
-    run: Callable[[Lot, Reservation], Awaitable[Step]],
+    reserve: Callable[[AnyLot], Awaitable[Reservation | None]],
+    run: Callable[[AnyLot, Reservation], Awaitable[Step]],
+    at_once: int | None = None,
 ) -> Step:
-    """The first lot that fails stops the others, and gives the step."""
+    """The first lot that fails stops the others, and gives the step. No more than `at_once` lots run or wait."""
     one_waits_at_a_time = asyncio.Lock()
+    places = asyncio.Semaphore(at_once or len(lots))
 
-    async def reserve_and_run(lot: Lot) -> Step | None:
-        async with one_waits_at_a_time:
-            reservation = first_reservation if lot is lots[0] else await reserve(lot)
-        if reservation is None:
-            return None
-        try:
-            return await run(lot, reservation)
-        finally:
-            reservation.release()
+    async def reserve_and_run(lot: AnyLot) -> Step | None:
+        async with places:
+            async with one_waits_at_a_time:
+                reservation = first_reservation if lot is lots[0] else await reserve(lot)
+            if reservation is None:
+                return None
+            try:
+                return await run(lot, reservation)
+            finally:
+                reservation.release()
 
     result: Step = Finished()
     tasks = [asyncio.create_task(reserve_and_run(lot)) for lot in lots]

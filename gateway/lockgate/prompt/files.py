@@ -94,6 +94,9 @@ class ModelFiles:
         names = self._config.get("architectures")
         return str(names[0]) if isinstance(names, list) and names else ""
 
+    def config_value(self, name: str) -> Any:
+        return self._config.get(name)
+
     def model_type(self) -> str:
         return str(self._config.get("model_type"))
 

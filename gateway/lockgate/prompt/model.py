@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Mapping, Sequence
 
 import msgspec
-from tokenizers import AddedToken, Tokenizer, decoders, set_max_threads
+from tokenizers import AddedToken, Encoding, Tokenizer, decoders, set_max_threads
 
 from lockgate.errors import BadRequest, PromptTooLong, UnusableModel
 from lockgate.output.vocabulary import PieceLookup, Vocabulary
@@ -13,6 +13,7 @@ from lockgate.prompt.control import Guard, control_tokens, drop_guards
 from lockgate.prompt.conversion import completed
 from lockgate.prompt.files import ModelFiles
 from lockgate.prompt.habits import Habits, find_habits
+from lockgate.prompt.head import head_of
 from lockgate.prompt.long_text import LONG_CHARACTERS, encode_long
 from lockgate.prompt.markup import Markup, markup_of
 from lockgate.prompt.signatures import Signatures
@@ -63,6 +64,7 @@ class Model:
         self.chat = _chat_format(saved, chat_template, tool_format)
         """The chat format or, for a model that cannot chat, a sentence that says why."""
         self.defaults = saved.sampling_defaults()
+        self.head = head_of(saved)
 
         markup = Markup()
         templates = ""
@@ -122,6 +124,10 @@ class Model:
         if len(encoding) > limit:
             raise PromptTooLong(len(encoding), limit, param)
         return ids_of(encoding)
+
+    def sample_pair(self) -> Encoding:
+        """The tokenizer's own way to join two texts, shown on `a` and `a`."""
+        return self._tokenizer.encode(("a", "a"))
 
     def has_token(self, token: str) -> bool:
         return self._tokenizer.token_to_id(token) is not None

@@ -118,22 +118,23 @@ def _expanded_size(generation: Generation, prompts: Sequence[Prompt], grammar: C
 def prepare_embedding(embedding: Embedding, model: Model, window: Window) -> list[TokenIds]:
     """The ids of each input."""
     model.guard.admit(embedding.inputs, "input")
-    keep = embedding.keep_first_tokens
-    prompts = []
-    for given in embedding.inputs:
-        stop_if_abandoned()
-        if isinstance(given, str):
-            ids = model.encode(model.guard.text(given), limit=MAX_TOKENS if keep else window.max_prompt, param="input")
-            if model.outgrows_vocabulary:
-                check_ids(ids, model.vocab_size, "input")
-        else:
-            check_ids(given, model.vocab_size, "input")
-            ids = packed(given)
-        if keep:
-            ids = first_tokens(ids, window.max_prompt if keep == -1 else keep, model)
-        _check_length(len(ids), window, "input")
-        prompts.append(ids)
-    return prompts
+    return [input_ids(given, model, window, "input", embedding.keep_first_tokens) for given in embedding.inputs]
+
+
+def input_ids(given: str | list[int], model: Model, window: Window, param: str, keep: int | None = None) -> TokenIds:
+    """The ids of one input that a model reads and does not continue. `keep` cuts it to its beginning."""
+    stop_if_abandoned()
+    if isinstance(given, str):
+        ids = model.encode(model.guard.text(given), limit=MAX_TOKENS if keep else window.max_prompt, param=param)
+        if model.outgrows_vocabulary:
+            check_ids(ids, model.vocab_size, param)
+    else:
+        check_ids(given, model.vocab_size, param)
+        ids = packed(given)
+    if keep:
+        ids = first_tokens(ids, window.max_prompt if keep == -1 else keep, model)
+    _check_length(len(ids), window, param)
+    return ids
 
 
 def prompt_ids(generation: Generation, model: Model) -> list[TokenIds]:

@@ -6,9 +6,10 @@ from collections.abc import Awaitable, Callable
 
 from lockgate import awake
 from lockgate.engine.probe import probe
-from lockgate.errors import EngineFull, ReplicaFault, RequestStalled
+from lockgate.errors import EngineFull, RequestStalled
 from lockgate.replicas.model_store import ModelStore, Source
 from lockgate.replicas.replica import Contents, Replica
+from lockgate.replicas.tasks import check_task, probe_scorer
 from lockgate.table import Limits, Task
 
 STATUS_SECONDS = 1.0
@@ -38,13 +39,11 @@ class Examiner:
     async def examine(self, limits: Limits) -> Contents:
         """Raises GatewayError or UnusableModel unless the replica is fit for traffic."""
         info = await self._replica.transport.describe()
-        if info.embeds != (self._task == "embed"):
-            actual = "embed" if info.embeds else "generate"
-            raise ReplicaFault("wrong_task", f"The engine's task is {actual}: set the backend's `task` to that.")
         # The same address may have come back with another model. The hub is not asked again if it has not.
         if self._known is None or self._known.info != info or self._source.files_url:
             model, weights = await self._store.load(self._source, info)
             self._known = Contents(info, model, weights)
+        check_task(self._task, info, self._known.model)
         try:
             width = await self.probe(self._known, limits, limits.first_token_seconds)
         except EngineFull:
@@ -54,10 +53,7 @@ class Examiner:
 
     async def probe(self, contents: Contents, limits: Limits, seconds: float) -> int | None:
         """Gives the width of an embedder's vectors. Raises EngineFull if the engine is too busy to get to it."""
-        model = contents.model
-        probing = asyncio.create_task(
-            probe(self._replica.transport, contents.info, model.encode("Hello"), model.vocab_size, limits)
-        )
+        probing = asyncio.create_task(self._send_probe(contents, limits))
         began = time.monotonic()
         last_uncrowded = began
         try:
@@ -76,6 +72,14 @@ class Examiner:
         finally:
             probing.cancel()
             await asyncio.gather(probing, return_exceptions=True)
+
+    async def _send_probe(self, contents: Contents, limits: Limits) -> int | None:
+        transport = self._replica.transport
+        model = contents.model
+        if self._task in ("rerank", "classify"):
+            await probe_scorer(self._task, transport, contents, limits)
+            return None
+        return await probe(transport, contents.info, model.encode("Hello"), model.vocab_size, limits)
 
     def _is_crowded(self) -> bool:
         vitals = self._replica.vitals

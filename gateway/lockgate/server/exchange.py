@@ -8,7 +8,7 @@ from functools import partial
 from starlette.types import Receive, Scope, Send
 
 from lockgate.api.dialect import Endpoint
-from lockgate.api.operations import Embed, Generate, Operation, Tokenize
+from lockgate.api.operations import Embed, Generate, Operation, Score, Tokenize
 from lockgate.errors import ClientGone, GatewayError, TooSlow
 from lockgate.fleet.fleet import Fleet
 from lockgate.journal import Journal
@@ -136,6 +136,8 @@ class Exchange:
             answer = await by_size(size, operation.encoder.whole, outcome)
         elif isinstance(operation, Embed):
             answer = operation.encode(await pipeline.embed(operation.embedding, caller))
+        elif isinstance(operation, Score):
+            answer = operation.encode(await pipeline.score(operation.scoring, caller))
         elif isinstance(operation, Tokenize):
             answer = operation.encode(await pipeline.tokenize(operation.generation, caller))
         else:

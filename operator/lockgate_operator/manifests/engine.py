@@ -90,7 +90,7 @@ def engine_flags(backend: ModelBackend) -> list[str]:
     flags = [f"--model-path={_literal(spec.model)}"]
     if spec.gpus == 0:
         flags += _cpu_defaults(spec)
-    if spec.task == "embed":
+    if spec.task != "generate":
         # With no chunked prefill, SGLang sets aside 1.5 MB for each token: by default, all of a 24 GB GPU.
         flags.append("--max-prefill-tokens=4096")
     flags += [_literal(arg) for arg in spec.args]
@@ -111,9 +111,12 @@ def engine_flags(backend: ModelBackend) -> list[str]:
         flags.append(f"--context-length={spec.context_length}")
     if spec.host_cache:
         flags += ["--enable-hierarchical-cache", f"--hicache-size={host_cache_gigabytes(spec)}"]
-    if spec.task == "embed":
-        # An encoder's vectors are wrong when an input is split, and /encode cannot keep keys' caches apart.
-        flags += ["--is-embedding", "--disable-radix-cache", "--chunked-prefill-size=-1"]
+    # A reranker that answers yes or no must generate, and SGLang knows one with a head by its architecture.
+    if spec.task in ("embed", "classify"):
+        flags.append("--is-embedding")
+    if spec.task != "generate":
+        # An encoder is wrong, or dies, when an input is split, and /encode cannot keep keys' caches apart.
+        flags += ["--disable-radix-cache", "--chunked-prefill-size=-1"]
     flags += _membership(spec).flags
     if spec.lora:
         flags += ["--enable-lora", f"--max-lora-rank={spec.lora.max_rank}"]

@@ -91,6 +91,9 @@ class Revision:
     @property
     def task(self) -> Task:
         """What its engines were started for."""
+        recorded: Task | None = self.data.get("task")
+        if recorded in get_args(Task):
+            return recorded
         flags = [flag for container in self.template["spec"]["containers"] for flag in container.get("args", [])]
         return "embed" if "--is-embedding" in flags else "generate"
 
@@ -120,6 +123,9 @@ class Revision:
             "template": _template(backend, settings, identity),
             "launcher": _LAUNCHER,
         }
+        # The engine's flags tell the other tasks apart.
+        if spec.task in ("rerank", "classify"):
+            data["task"] = spec.task
         return cls(data)
 
     def has_pod_of(self, backend: ModelBackend, settings: Settings) -> bool:

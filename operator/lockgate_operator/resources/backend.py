@@ -159,7 +159,7 @@ class BackendSpec(PodSettings):
     cache: Rolls[Cache | None] = None
     """Where downloads and compiled kernels are kept. Without it, each new pod starts with neither."""
     task: Rolls[Task] = "generate"
-    """Whether the model writes text or embeds it. It cannot be changed."""
+    """Whether the model writes text, embeds it, reranks documents or classifies. It cannot be changed."""
     served_names: Live[list[ServedName]] = Field(default=[], max_length=32)
     """The model names that clients ask for. The default is the resource's name."""
     weight: Live[int] = Field(default=100, ge=0)

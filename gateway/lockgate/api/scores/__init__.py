@@ -1,0 +1,1 @@
+"""Reranking as Cohere and Jina have it, and classes and scores as SGLang has them."""
