@@ -57,6 +57,12 @@ def test_both_transports_carry_the_same_request_and_give_the_same_answer(gateway
     assert seen[0] == seen[1]
 
 
+def test_scoring_is_refused_by_name(gateway, new_grpc):
+    gateway.serve(backend(new_grpc()))
+    error = gateway.post("/v1/score", items="a", label_token_ids=[5]).json()["error"]
+    assert (error["param"], "gRPC" in error["message"]) == ("label_token_ids", True)
+
+
 def test_a_stop_string_aborts_one_candidate_and_the_other_goes_on(gateway, new_grpc):
     gateway.serve(backend(engine := new_grpc()))
     gate = Gate(after=1)

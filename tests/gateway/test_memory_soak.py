@@ -26,6 +26,7 @@ from tests.support.loop_watch import LoopWatch
 from tests.support.memory_cap import MemoryCap
 from tests.support.models import GRANITE, SMOL, model_folder
 from tests.support.processes import Process, free_port
+from tests.support.scorers import RERANK_TEMPLATE
 from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.soak, pytest.mark.timeout(3600)]
@@ -108,6 +109,7 @@ def pod(tmp_path_factory):
             backend(heavy, holdSeconds=60),
             backend(heavy, name="pythonic", toolFormat="pythonic", holdSeconds=60),
             backend(engine(SMOL, "--is-embedding"), name="embedder", task="embed", holdSeconds=60),
+            backend(engine(SMOL), name="reranker", task="rerank", chatTemplate=RERANK_TEMPLATE, holdSeconds=60),
             backend(engine(SMOL, "--context-length", 2**20, pace=0.005), name="light"),
         ]
         cap = stack.enter_context(MemoryCap(1024 * MIB))

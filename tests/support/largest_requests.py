@@ -1,6 +1,7 @@
 """The largest requests that the limits allow, in every dialect.
 
-Their models are "m", with a window of 131,072 tokens, "pythonic", which writes calls as Python, and "embedder".
+Their models are "m", with a window of 131,072 tokens, "pythonic", which writes calls as Python, "embedder"
+and "reranker".
 """
 
 import gzip
@@ -117,6 +118,8 @@ CASES = {
     "prompts of ids": Case(COMPLETIONS, lambda: {"prompt": [ids(2000)] * 1024, "max_tokens": 16}),
     "prompts of text": Case(COMPLETIONS, lambda: {"prompt": ["a 1" * 10_000] * 1024, "max_tokens": 1}, 413),
     "embeddings": Case("/v1/embeddings", lambda: {"model": "embedder", "input": [words(3600)] * 2048}),
+    "documents": Case("/v1/rerank", lambda: {"model": "reranker", "query": "Hi", "documents": [words(700)] * 10_000}),
+    "labels": Case("/v1/score", lambda: {"items": ["Hi"] * 2048, "label_token_ids": list(range(1024))}),
     "wide response": Case(RESPONSES, lambda: {"input": "Hi", "max_output_tokens": 20_000, "top_logprobs": 20}),
     "wide response, streamed": Case(
         RESPONSES, lambda: {"input": "Hi", "max_output_tokens": 10_000, "top_logprobs": 20, "stream": True}

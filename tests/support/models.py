@@ -9,6 +9,7 @@ from huggingface_hub.errors import IncompleteSnapshotError, LocalEntryNotFoundEr
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GRANITE = "ibm-granite/granite-4.0-350m"
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 
 SMALL_FILES = ["*.json", "*.jinja", "*.txt"]
 

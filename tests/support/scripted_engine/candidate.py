@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from tests.support.scripted_engine.model import Model, logprob_of
+from tests.support.scripted_engine.model import Model, chance_after, logprob_of
 from tests.support.scripted_engine.script import Abort
 
 
@@ -25,6 +25,7 @@ class Candidate:
     logprob_start: int = -1
     rank: int | None = None
     """None on an engine that has only one."""
+    scored_ids: list[int] = field(default_factory=list)
 
     ids: list[int] = field(default_factory=list)
     finish_reason: dict | None = None
@@ -116,10 +117,16 @@ class Candidate:
             "output_token_logprobs": outputs,
             "output_token_logprobs_length": len(self.ids),
         }
+        if self.scored_ids:
+            meta["input_token_ids_logprobs"] = [self._scored() if place else None for place in range(len(inputs))]
+            meta["output_token_ids_logprobs"] = [self._scored() for _ in outputs]
         if self.top_logprobs:
             meta["input_top_logprobs"] = [self._top(entry) for entry in inputs]
             meta["output_top_logprobs"] = [self._top(entry) for entry in outputs]
         return meta
+
+    def _scored(self) -> list:
+        return [[chance_after(self.prompt, token), token, None] for token in self.scored_ids]
 
     def _top(self, entry: list) -> list | None:
         logprob, token, _ = entry

@@ -12,7 +12,7 @@ from tests.support.models import SMOL
 from tests.support.scripted_engine.candidate import Candidate
 from tests.support.scripted_engine.job import ConnectionCut, Job
 from tests.support.scripted_engine.loads import snapshot
-from tests.support.scripted_engine.model import embedding_of, load_model
+from tests.support.scripted_engine.model import embedding_of, load_model, logits_of
 from tests.support.scripted_engine.scheduler import Scheduler
 from tests.support.scripted_engine.script import Answer, HttpError, Rewrite
 
@@ -69,6 +69,7 @@ class Engine:
 
     def __post_init__(self):
         self.model = load_model(self.model_path)
+        self.is_embedding = self.is_embedding or bool(self.model.label_count)
         self.jobs: set[Job] = set()
         self.scheduler = Scheduler()
         self._rank_turns = cycle(range(self.ranks))
@@ -144,15 +145,20 @@ class Engine:
         answer = self._next_answer(body)
         if not self.is_embedding:
             raise Invalid("This model does not appear to be an embedding model by default.")
-        prompts, batched = self._prompts(body)
+        if self.model.is_cross_encoder and not self.info.get("disable_radix_cache"):
+            self.crashed = True
+            raise ConnectionCut
+        pairs = list(map(self.model.tokenizer.encode, body["text"])) if body.get("is_cross_encoder_request") else []
+        prompts, batched = self._prompts({"input_ids": [pair.ids for pair in pairs]} if pairs else body)
+        segments = [pair.type_ids for pair in pairs] or [()] * len(prompts)
         self.scheduler.count_prefill(sum(map(len, prompts)))
         finish = {"type": "length", "length": 0, "ignored_stop": None}
         results = [
             {
-                "embedding": embedding_of(prompt),
+                "embedding": self._pooled(prompt, its_segments),
                 "meta_info": {"id": rid, "finish_reason": dict(finish), "prompt_tokens": len(prompt)},
             }
-            for prompt, rid in zip(prompts, _rids(body, len(prompts), batched), strict=True)
+            for prompt, its_segments, rid in zip(prompts, segments, _rids(body, len(prompts), batched), strict=True)
         ]
         if isinstance(answer.fault, Rewrite):
             changed = answer.fault.change(results)
@@ -168,6 +174,12 @@ class Engine:
             self._early_aborts.append(rid)
             for job in self.jobs:
                 job.abort(rid)
+
+    def _pooled(self, prompt: list[int], segments) -> list[float] | float:
+        if not self.model.label_count:
+            return embedding_of(prompt)
+        logits = logits_of(prompt, self.model.label_count, segments)
+        return logits[0] if self.model.is_cross_encoder and len(logits) == 1 else logits
 
     def _next_answer(self, body: dict) -> Answer:
         if _is_probe(body):
@@ -227,6 +239,7 @@ class Engine:
                     top_logprobs=item.get("top_logprobs_num", 0) if item.get("return_logprob") else None,
                     logprob_start=item.get("logprob_start_len", -1),
                     rank=self._rank_for(body),
+                    scored_ids=body.get("token_ids_logprob") or [],
                 )
             )
         return candidates

@@ -22,6 +22,9 @@ class Model:
         self.vocab_size = self.config["vocab_size"]
         eos = self.config.get("eos_token_id", [])
         self.eos_ids = eos if isinstance(eos, list) else [eos]
+        architecture = (self.config.get("architectures") or [""])[0]
+        self.label_count = len(self.config["id2label"]) if architecture.endswith("ForSequenceClassification") else 0
+        self.is_cross_encoder = architecture == "BertForSequenceClassification"
 
     def encode(self, text: str) -> list[int]:
         """Spellings of control tokens become control tokens."""
@@ -63,6 +66,17 @@ def embedding_of(ids: Iterable[int]) -> list[float]:
     length = math.hypot(*vector)
     # Multiples of 2**-16 survive a trip through float32.
     return [round(value / length * 2**16) / 2**16 for value in vector]
+
+
+def logits_of(ids: Iterable[int], count: int, segments: Iterable[int] = ()) -> list[float]:
+    """A head's numbers. As BERT's do, they depend on which tokens belong to a pair's second text."""
+    generator = random.Random(reduce(_mix, ids, sum(segments)))
+    return [generator.randrange(-(2**18), 2**18) / 2**16 for _ in range(count)]
+
+
+def chance_after(ids: Iterable[int], token: int) -> float:
+    """The log probability that `token_ids_logprob` gives."""
+    return logits_of([*ids, token], 1)[0] - 5
 
 
 def _mix(state: int, token: int) -> int:

@@ -99,7 +99,11 @@ def test_the_scripted_engine_writes_items_as_the_real_server_does(name):
 
 @pytest.mark.parametrize(
     ("fields", "named"),
-    [({"engineKey": "secret"}, "engineKey"), ({"adapters": ["a"]}, "adapters"), ({"task": "embed"}, "task: embed")],
+    [
+        ({"engineKey": "secret"}, "engineKey"),
+        ({"adapters": ["a"]}, "adapters"),
+        *[({"task": task}, f"task: {task}") for task in ("embed", "rerank", "classify")],
+    ],
 )
 def test_what_the_grpc_server_cannot_do_is_refused_by_name(fields, named):
     BackendRoute(name="m", replicas=["http://127.0.0.1:1"], **fields)

@@ -49,6 +49,13 @@ def test_flags_follow_the_spec(spec, flags):
     assert flags <= set(engine(**spec)["args"])
 
 
+@pytest.mark.parametrize(("task", "embeds"), [("embed", True), ("classify", True), ("rerank", False)])
+def test_an_engine_that_does_not_write_reads_each_input_whole(task, embeds):
+    flags = engine(task=task, args=["--chunked-prefill-size=512"])["args"]
+    assert flags[-2:] == ["--disable-radix-cache", "--chunked-prefill-size=-1"]
+    assert ("--is-embedding" in flags) == embeds
+
+
 def test_the_spec_wins_over_the_chart_s_patch():
     small, large = {"requests": {"memory": "1Gi"}}, {"requests": {"memory": "64Gi"}}
     chart = {"engine": {"podTemplate": {"spec": {"containers": [{"name": "engine", "resources": small}]}}}}

@@ -101,12 +101,13 @@ def test_a_count_that_cannot_be_read_stays_as_it_was(world, spec, size):
     assert [each["spec"]["replicas"] for each in world.store.all("Deployment")] == [size]
 
 
-def test_a_task_that_cannot_be_read_is_that_of_the_engines(monkeypatch):
+@pytest.mark.parametrize("task", ["embed", "rerank", "classify"])
+def test_a_task_that_cannot_be_read_is_that_of_the_engines(monkeypatch, task):
     world = World(monkeypatch)
-    world.add_pod("old", world.change(task="embed"))
+    world.add_pod("old", world.change(task=task))
     world.change(task="from-the-future")
     table = publish(world)
-    assert (routed(table), table["backends"][0]["task"]) == (["old"], "embed")
+    assert (routed(table), table["backends"][0]["task"]) == (["old"], task)
 
 
 def test_no_default_stands_in_for_a_selector():
