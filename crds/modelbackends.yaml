@@ -309,10 +309,12 @@ spec:
                 description: Where downloads and compiled kernels are kept. Without it, each new pod starts with neither.
               task:
                 default: generate
-                description: Whether the model writes text or embeds it. It cannot be changed.
+                description: Whether the model writes text, embeds it, reranks documents or classifies. It cannot be changed.
                 enum:
                 - generate
                 - embed
+                - rerank
+                - classify
                 type: string
                 x-kubernetes-validations:
                 - rule: self == oldSelf
