@@ -4,5 +4,3 @@ metadata: {name: reranker}
 spec:
   model: cross-encoder/ms-marco-MiniLM-L6-v2
   task: rerank
-  # A model of this size needs no GPU.
-  gpus: 0

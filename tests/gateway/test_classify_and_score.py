@@ -130,6 +130,7 @@ def with_meta(**changes):
         Abort(),
         with_meta(output_token_ids_logprobs=None),
         with_meta(output_token_ids_logprobs=[[[-1.0, 6, None], [-1.0, 5, None]]]),
+        with_meta(output_token_ids_logprobs=[[[1000.0, 5, None], [-1.0, 6, None]]]),
         with_meta(finish_reason={"type": "stop", "matched": "NaN happened"}),
     ],
 )

@@ -63,7 +63,7 @@ def test_logits_are_given_when_asked_for(gateway, cross_encoder, option):
 def test_documents_may_be_objects(gateway, cross_encoder):
     documents = [{"text": "Cats", "title": "Pets", "year": 2020}, [{"type": "text", "text": "Dogs"}], ""]
     results = rerank(gateway, documents=documents).json()["results"]
-    rerank(gateway, documents=documents[:1], rank_fields=["title", "year", "absent"]).raise_for_status()
+    rerank(gateway, documents=documents[:1], rank_fields=["title", "year", "absent", "title"]).raise_for_status()
 
     echoed = {each["index"]: each["document"] for each in results}
     assert echoed == {0: documents[0], 1: {"text": "Dogs"}, 2: {"text": ""}}

@@ -166,6 +166,9 @@ class Validator:
                 continue
             if not delta.scores or list(delta.scores.ids[1:]) != list(self._call.scored_ids):
                 raise _bad_frame(7, "lacks the log probabilities that were asked for")
+            # Rounding can leave a log probability a little above zero.
+            if max(delta.scores.values) > 1:
+                raise _bad_frame(7, "has log probabilities above zero")
             rows[delta.index] = delta.scores.values[1:]
         return rows
 

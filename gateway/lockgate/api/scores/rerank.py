@@ -45,7 +45,7 @@ class RerankRequest(AdapterRequest):
     """Voyage's name for `top_n`."""
     return_documents: bool | None = None
     """The default is true under /v1, and false under /v2."""
-    rank_fields: list[str] | None = Field(default=None, max_length=256)
+    rank_fields: list[str] | None = Field(default=None, max_length=32)
     """The fields of each document that the model reads. The default is `text`."""
     instruct: str | None = None
     instruction: str | None = None
@@ -105,7 +105,8 @@ def _text_of(content: Any, param: str, rank_fields: Sequence[str] | None = None)
     if isinstance(content, list):
         return " ".join(_text_of(part, param) for part in content)
     if rank_fields:
-        lines = [f"{name}: {_as_text(content[name])}" for name in rank_fields if content.get(name) is not None]
+        names = [name for name in dict.fromkeys(rank_fields) if content.get(name) is not None]
+        lines = [f"{name}: {_as_text(content[name])}" for name in names]
         if not lines:
             raise BadRequest("invalid_value", f"`{param}` has none of the `rank_fields`.", param=param)
         return "\n".join(lines)
