@@ -35,17 +35,27 @@ def wire(events):
     return b"".join(lines) + b"data: [DONE]\n\n"
 
 
-def new_validator(kind=Validator, n=1, incremental=True, logprobs=None):
+def new_validator(kind=Validator, n=1, incremental=True, logprobs=None, scored_ids=()):
     requests = [EngineRequest(f"rid-{index}", PROMPT, {"max_new_tokens": LIMIT}) for index in range(n)]
-    return kind(EngineCall(requests, logprobs), vocab_size=VOCABULARY, incremental=incremental, blame="prompt")
+    return kind(
+        EngineCall(requests, logprobs, scored_ids=scored_ids),
+        vocab_size=VOCABULARY,
+        incremental=incremental,
+        blame="prompt",
+    )
 
 
-def judge(events, kind=Validator, vectors=False, **options):
+def judge(events, kind=Validator, vectors=False, logits=False, **options):
     """The rule that fails and the status, or None."""
     validator, frames = new_validator(kind, **options), FrameParser().feed(wire(events))
     try:
         if vectors:
             validator.check_vectors(frames, 2)
+        elif logits:
+            validator.check_logits(frames, 1)
+        elif "scored_ids" in options:
+            validator.check_labels(frames)
+            validator.end()
         else:
             validator.check(frames)
             validator.end()
@@ -60,6 +70,11 @@ def vector(rid=0, values=(0.6, 0.8), finish=None):
 
 def scored(entries):
     return [done(0, meta={"output_token_logprobs": entries})], {"logprobs": 0}
+
+
+def labelled(*row, ids=(9,), own=-1.0):
+    meta = {"output_token_logprobs": [[own, 9]], "output_token_ids_logprobs": [row]}
+    return [done(0, ids=ids, meta=meta)], {"logprobs": 0, "scored_ids": [3, 4]}
 
 
 BAD = [
@@ -98,6 +113,13 @@ BAD = [
     (5, 502, [vector(1), vector(0)], {"vectors": True, "n": 2}),
     (6, 502, [vector()], {"vectors": True, "n": 2}),
     *[(7, 502, [vector(values=bad)], {"vectors": True}) for bad in (None, [], [1], [1, None], [1, "1"], [1, 1e39])],
+    *[(7, 502, [vector(values=bad)], {"logits": True}) for bad in (None, "1", True, 1e39, [], [1, 2])],
+    (7, 502, [event(finish=STOP, embedding=1.5, meta={"prompt_tokens": 2})], {"logits": True}),
+    (7, 502, *labelled([-1.0, 3])),
+    (7, 502, *labelled([-1.0, 4], [-1.0, 3])),
+    (7, 502, *labelled([-1.0, 3], [900.0, 4])),
+    (7, 502, *labelled([None, 3], [None, 4], own=None)),
+    (7, 502, *labelled([-1.0, 3], [-1.0, 4], ids=())),
 ]
 
 
