@@ -6,13 +6,24 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from statistics import median
+from typing import Any
 
 import httpx
 from websockets.exceptions import WebSocketException
 
-from benchmarks import calls, model, modelsocket
+from benchmarks import calls, model, modelsocket, scorers, scoring_calls
 from benchmarks.client import WrongAnswer
-from benchmarks.gateways import LAUNCHERS, LOCKGATE, LOCKGATE_GRPC, SMG_GRPC, Gateway, backend, lockgates
+from benchmarks.gateways import (
+    LAUNCHERS,
+    LOCKGATE,
+    LOCKGATE_GRPC,
+    SMG_GRPC,
+    SMG_HTTP,
+    Gateway,
+    backend,
+    lockgates,
+    smg_http,
+)
 from benchmarks.load import Load, measure
 from benchmarks.options import Options
 from benchmarks.processes import Engines, Stage
@@ -82,6 +93,19 @@ _SETUPS: list[tuple[Sequence[str], Callable[[Engines], BackendRoute], dict[str, 
         {"Embeddings of 8 texts, in base64": _http(calls.embeddings)},
     ),
 ]
+# The engines' kind, the fields of their backend, the call, and whether smg has its route.
+_SCORINGS: list[tuple[scorers.Kind, dict[str, Any], str, Callable[[int], Load], bool]] = [
+    ("cross-encoder", {"task": "rerank"}, "Rerank, cross-encoder", scoring_calls.rerank, True),
+    (
+        "yes-no",
+        {"task": "rerank", "chat_template": scorers.YES_NO_TEMPLATE},
+        "Rerank, yes/no",
+        scoring_calls.rerank,
+        False,
+    ),
+    ("classifier", {"task": "classify"}, "Classify", scoring_calls.classify, True),
+    ("yes-no", {}, "Score two labels", scoring_calls.score, False),
+]
 
 
 async def _serving(stage: Stage, backends: Sequence[BackendRoute]) -> Gateway:
@@ -137,6 +161,21 @@ async def _beside_smg(options: Options) -> str:
     return table(["CPU per request with the same events, µs", "Gateway", *_SIZES], rows, labels=2)
 
 
+async def _scorings(options: Options) -> str:
+    """smg relays these requests to the engine's own routes."""
+    scorers.prepare()
+    rows = []
+    for kind, fields, call, load, is_in_smg in _SCORINGS:
+        with Stage(pinned=True) as stage:
+            urls = (await stage.engines("--score", kind, http=2)).http
+            gateways = {LOCKGATE: await _serving(stage, [backend(urls, **fields)])}
+            if is_in_smg and SMG_HTTP in options.gateways:
+                gateways[SMG_HTTP] = await smg_http(stage, urls).ready()
+            for name, gateway in gateways.items():
+                rows.append([call, name, *await _both_sizes(_http(load), gateway, options)])
+    return table(["CPU per request of 20 texts, µs", "Gateway", *_SIZES], rows, labels=2)
+
+
 async def _start_fleet(stage: Stage, models: int, replicas: int) -> tuple[Gateway, float]:
     """Gives the gateway, and the seconds that it took to be ready."""
     urls = (await stage.engines(http=models * replicas)).http
@@ -167,4 +206,8 @@ async def _fleets(options: Options) -> str:
 async def run(options: Options) -> Section:
     if LOCKGATE not in options.gateways:
         return Section("")
-    return Section("\n\n".join([await _beside_smg(options), await _calls(options), await _fleets(options)]))
+    return Section(
+        "\n\n".join(
+            [await _beside_smg(options), await _calls(options), await _scorings(options), await _fleets(options)]
+        )
+    )

@@ -13,7 +13,9 @@ from benchmarks.engines import grpc
 from benchmarks.engines.http import HttpEngine
 from benchmarks.engines.http2 import GrpcServer
 from benchmarks.engines.jobs import Metronome
+from benchmarks.engines.scores import ScoringEngine
 from benchmarks.model import Style, script
+from benchmarks.scorers import Kind
 
 
 async def serve(options: argparse.Namespace) -> None:
@@ -23,6 +25,8 @@ async def serve(options: argparse.Namespace) -> None:
         await loop.create_server(partial(GrpcServer, grpc.handlers(Metronome())), "127.0.0.1", port)
     for port in options.http:
         engine = partial(HttpEngine, Metronome(), options.style, embeds=options.embed)
+        if options.score:
+            engine = partial(ScoringEngine, Metronome(), options.score)
         await loop.create_server(engine, "127.0.0.1", port, backlog=4096)
     await asyncio.Event().wait()
 
@@ -31,6 +35,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--http", type=int, nargs="*", default=[], metavar="PORT")
 parser.add_argument("--grpc", type=int, nargs="*", default=[], metavar="PORT")
 parser.add_argument("--embed", action="store_true", help="be an embedding model")
+parser.add_argument("--score", choices=get_args(Kind), help="be a model that scores")
 parser.add_argument("--style", choices=get_args(Style), default="prose")
 tokenizers.set_max_threads(1)
 # A collection's pause would be taken for the gateway's.

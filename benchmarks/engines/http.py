@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Iterable
 from functools import cache, lru_cache
 from typing import Any, cast
 
@@ -69,12 +70,16 @@ class _Chat(Struct):
     temperature: float | None = None
 
 
-def _whole(body: bytes, status: bytes = b"200 OK") -> bytes:
+def whole(body: bytes, status: bytes = b"200 OK") -> bytes:
     return b"HTTP/1.1 %b\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b" % (status, len(body), body)
 
 
 def _chunk(event: bytes) -> bytes:
     return b"%x\r\ndata: %b\n\n\r\n" % (len(event) + 8, event)
+
+
+def whole_stream(events: Iterable[bytes]) -> bytes:
+    return _STREAM_HEAD + b"".join(map(_chunk, events)) + _STREAM_END
 
 
 @lru_cache(maxsize=65_536)
@@ -113,7 +118,7 @@ def _chat_event(script: Script, start: int, end: int) -> bytes:
 def _chat_answer(script: Script) -> bytes:
     usage = {"prompt_tokens": 1, "completion_tokens": len(script.ids), "total_tokens": 1 + len(script.ids)}
     message = {"role": "assistant", "content": "".join(script.pieces)}
-    return _whole(_chat_body("chat.completion", True, usage, message=message))
+    return whole(_chat_body("chat.completion", True, usage, message=message))
 
 
 class _HttpJob(Job):
@@ -200,19 +205,22 @@ class HttpEngine(asyncio.Protocol):
     def on_message_complete(self) -> None:
         path, body = self._url.partition(b"?")[0], b"".join(self._body)
         self._url, self._body = b"", []
+        self.respond(path, body)
+
+    def respond(self, path: bytes, body: bytes) -> None:
         if path == b"/generate":
             self._scheduler.submit(_GenerateJob(self._transport, json.decode(body, type=_Generate), self._style))
         elif path == b"/v1/chat/completions":
             self._scheduler.submit(_ChatJob(self._transport, json.decode(body, type=_Chat), self._style))
         elif path == b"/encode":
-            self._transport.write(_whole(json.encode(_embeddings(json.decode(body, type=_Encode)))))
+            self._transport.write(whole(json.encode(_embeddings(json.decode(body, type=_Encode)))))
         elif path == b"/v1/loads":
             limits = {"dp_rank": 0, "max_total_num_tokens": CACHE_TOKENS, "max_running_requests": MAX_RUNNING}
             load = {"timestamp": time.time(), "cache_hit_rate": 0.0, "utilization": 0.0, **limits}
-            self._transport.write(_whole(json.encode({"version": "1.0.1", "loads": [load | self._scheduler.load()]})))
+            self._transport.write(whole(json.encode({"version": "1.0.1", "loads": [load | self._scheduler.load()]})))
         elif (answer := _FIXED_ANSWERS.get(path)) is not None:
             self._transport.write(
-                _whole(json.encode(INFO | {"is_generation": not self._embeds} if answer is INFO else answer))
+                whole(json.encode(INFO | {"is_generation": not self._embeds} if answer is INFO else answer))
             )
         else:
-            self._transport.write(_whole(b"{}", b"404 Not Found"))
+            self._transport.write(whole(b"{}", b"404 Not Found"))

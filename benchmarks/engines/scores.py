@@ -7,7 +7,7 @@ from msgspec import Struct, json
 from tokenizers import CompiledTokenizer, Tokenizer
 
 from benchmarks import scorers
-from benchmarks.engines.http import INFO, HttpEngine, chunk, stream_of, whole
+from benchmarks.engines.http import INFO, HttpEngine, whole, whole_stream
 from benchmarks.engines.jobs import Metronome
 from benchmarks.scorers import Kind
 
@@ -35,7 +35,7 @@ class ScoringEngine(HttpEngine):
         if path in _INFO_PATHS:
             self._transport.write(whole(json.encode(INFO | _own_info(self._kind))))
         elif path == b"/generate":
-            self._transport.write(stream_of(map(chunk, _label_events(json.decode(body, type=_Request)))))
+            self._transport.write(whole_stream(_label_events(json.decode(body, type=_Request))))
         elif path in _ANSWERS:
             self._transport.write(whole(json.encode(_ANSWERS[path](json.decode(body, type=_Request)))))
         else:
