@@ -78,8 +78,9 @@ def test_a_late_failure_blames_its_own_replica_and_repeats_no_finished_lot(gatew
         assert len(in_order(answer.result())) == 100
 
     assert broken.requests and len(sound.requests) == 10
+    wait_until(lambda: "attempt failed" in gateway.process.output[logged:], "the failure to be logged")
     failures = [line for line in gateway.process.output[logged:].splitlines() if "attempt failed" in line]
-    assert failures and all(f'"{broken_name}"' in line for line in failures)
+    assert all(f'"{broken_name}"' in line for line in failures)
 
 
 def test_a_batch_waits_for_room_and_stops_when_its_client_leaves(gateway, new_engine):

@@ -7,7 +7,7 @@ differently, restart no engine, and a failed rollout can return to exactly what 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from importlib import resources
-from typing import Self, get_args
+from typing import Self, cast, get_args
 
 from lockgate.table import Task, ToolFormat
 from lockgate_operator.manifests import meta
@@ -91,9 +91,9 @@ class Revision:
     @property
     def task(self) -> Task:
         """What its engines were started for."""
-        recorded: Task | None = self.data.get("task")
+        recorded = self.data.get("task")
         if recorded in get_args(Task):
-            return recorded
+            return cast(Task, recorded)
         flags = [flag for container in self.template["spec"]["containers"] for flag in container.get("args", [])]
         return "embed" if "--is-embedding" in flags else "generate"
 
