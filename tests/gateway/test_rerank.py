@@ -145,6 +145,11 @@ def test_missing_swapped_or_broken_scores_are_a_failure(gateway, cross_encoder, 
     assert rerank(gateway).status_code == 502
 
 
+def test_an_engine_may_count_rare_punctuation_otherwise(gateway, cross_encoder):
+    cross_encoder.answer(fault=Rewrite(lambda results: results[0]["meta_info"].update(prompt_tokens=9)))
+    assert rerank(gateway, documents=["ab\u2e43cd"]).status_code == 200
+
+
 def test_a_yes_no_reranker_gives_the_chance_of_yes_against_no(gateway, yes_no):
     encode = yes_no.model.encode
     (yes,), (no,) = encode("yes"), encode("no")

@@ -131,9 +131,11 @@ def test_a_cross_encoder_gives_transformers_scores_also_for_spelled_and_cut_docu
     assert rerank(gateway, "m", DOCUMENTS[:1]) == close_to([sigmoid(expected[0])])
 
 
-def test_the_engine_counts_odd_texts_as_the_gateway_does(usual):
+def test_odd_texts_are_reranked(usual):
     gateway, _ = usual
     documents = ["", " ", "\x00\u200b\ufffd", "İstanbul ǅ ß ﬁ", "e\u0301 한국어 ไทย 𠀀", "a" * 200, "[sep] [UNK]\r\n"]
+    # The tokenizers of the gateway and of the engine split this into different numbers of words.
+    documents.append("ab\u2e43cd")
     assert len(rerank(gateway, "m", documents)) == len(documents)
 
 

@@ -152,10 +152,14 @@ class Validator:
             if type(frame.embedding) is not list:
                 frame.embedding = [frame.embedding]
         rows = self.check_vectors(frames, width)
-        # Another count means that the engine has cut a prompt, or has read a text as other tokens than the gateway.
+        call = self._call
         counts = [frame.meta_info.prompt_tokens for frame in whole_frames if type(frame.meta_info) is Meta]
-        if counts != [len(request.ids) for request in self._call.requests]:
-            raise _bad_frame(7, "has token counts that disagree with the ids")
+        # Another count means that the engine has cut a prompt, or has another tokenizer than the gateway.
+        for index, (request, count) in enumerate(zip(call.requests, counts, strict=False)):
+            # Two releases of one tokenizer can disagree on which rare characters are punctuation.
+            may_differ = call.pairs and not all(map(str.isascii, call.pairs[index]))
+            if type(count) is not int or (count != len(request.ids) and not may_differ):
+                raise _bad_frame(7, "has token counts that disagree with the ids")
         return rows
 
     def check_labels(self, frames: Sequence[RawFrame]) -> dict[int, Sequence[float]]:

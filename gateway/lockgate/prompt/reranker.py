@@ -82,6 +82,9 @@ def _joints(model: Model) -> Joints:
 
 
 def _control_starts(model: Model) -> re.Pattern[str]:
-    # A tokenizer that folds case may find its control tokens in any case.
-    starts = [f"{re.escape(control[0])}(?={re.escape(control[1:])})" for control in model.controls]
+    # A tokenizer may look for its control tokens after it has folded case, and dropped accents and unseen characters.
+    starts = [
+        rf"{re.escape(control[0])}(?={re.escape(control[1:])}|[!-~]{{0,{max(0, len(control) - 2)}}}[^ -~\t\n\r])"
+        for control in model.controls
+    ]
     return re.compile("|".join(starts) or "(?!)", re.IGNORECASE)

@@ -45,6 +45,12 @@ def test_an_engine_reads_a_pair_as_plain_text_and_as_the_gateway_counted_it(quer
     assert ids == encode(pair).ids == encode((query, document), encode_special_tokens=True).ids
 
 
+@pytest.mark.parametrize("spelling", ["[sep]", "[S\u200bEP]", "[SÉP]", "[SEP\x00]"])
+def test_no_spelling_is_left_that_a_normalizer_would_make_a_control_token(spelling):
+    _, (_, sent) = prompt_of(load(CROSS_ENCODER), "a", spelling)
+    assert sent == f"[ {spelling[1:]}"
+
+
 @quick
 @given(texts, st.integers(1, 20))
 def test_a_cut_document_has_the_first_tokens_of_the_whole(document, tokens):
