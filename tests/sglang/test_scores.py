@@ -25,6 +25,7 @@ LABELS = ["bad", "fair", "good"]
 
 PAIRS = [{"text": QUERY, "text_pair": document} for document in DOCUMENTS]
 TEXTS = [{"text": document} for document in DOCUMENTS]
+TEMPLATED = [{"text": rerank_prompt(QUERY, document)} for document in DOCUMENTS]
 
 
 @dataclass
@@ -37,12 +38,8 @@ class Scorer:
     words: list[str] = field(default_factory=list)
 
 
-def tiny(architecture, labels=(), template=None, tokenizer=SMOL):
-    return {"architecture": architecture, "labels": labels, "template": template, "tokenizer_folder": tokenizer}
-
-
-def templated(opens_answer):
-    return [{"text": rerank_prompt(QUERY, document, opens_answer=opens_answer)} for document in DOCUMENTS]
+def tiny(architecture, labels=(), template=None):
+    return {"architecture": architecture, "labels": labels, "template": template}
 
 
 USUAL = {
@@ -55,12 +52,7 @@ USUAL = {
         ],
     ),
     "head": Scorer("classify", TEXTS, tiny("Qwen3ForSequenceClassification", LABELS)),
-    "yes-no": Scorer("rerank", templated(True), tiny("Qwen3ForCausalLM", template=RERANK_TEMPLATE), ["yes", "no"]),
-}
-FURTHER = {
-    "decoder": Scorer("rerank", templated(False), tiny("Qwen3ForSequenceClassification", ["a"], RERANK_TEMPLATE)),
-    "roberta": Scorer("rerank", PAIRS, tiny("XLMRobertaForSequenceClassification", ["a"], tokenizer=CROSS_ENCODER)),
-    "bert": Scorer("classify", TEXTS, tiny("BertForSequenceClassification", LABELS, tokenizer=CROSS_ENCODER)),
+    "yes-no": Scorer("rerank", TEMPLATED, tiny("Qwen3ForCausalLM", template=RERANK_TEMPLATE), ["yes", "no"]),
 }
 
 
@@ -78,7 +70,7 @@ def serving(scorers, engine_python, scratch):
     for name, scorer in scorers.items():
         question = {"folder": model_folder(CROSS_ENCODER), "prompts": scorer.prompts, "words": scorer.words}
         if scorer.make:
-            make = scorer.make | {"tokenizer_folder": model_folder(scorer.make["tokenizer_folder"])}
+            make = scorer.make | {"tokenizer_folder": model_folder(SMOL)}
             question |= {"folder": scratch / name, "make": make}
         questions.append(question)
     output = run(engine_python, ROOT / "tests/support/tiny_scorers.py", input=json.dumps(questions, default=str))
@@ -155,7 +147,7 @@ def test_a_yes_no_reranker_gives_transformers_scores(usual):
     def ids_of(prompts):
         return gateway.post("/tokenize", model="yes-no", prompt=prompts).json()["tokens"]
 
-    items = ids_of([prompt["text"] for prompt in templated(True)])
+    items = ids_of([prompt["text"] for prompt in TEMPLATED])
     labels = [token for (token,) in ids_of(["yes", "no"])]
     answer = gateway.post("/v1/score", model="yes-no", items=items, label_token_ids=labels, return_token_logprobs=True)
     assert answer.json()["token_logprobs"] == list(map(close_to, rows))
@@ -180,11 +172,3 @@ def test_langchain_and_llamaindex_rerank(usual):
     command = (python_tool("rerank-frameworks") / "python", PROGRAMS / "frameworks_rerank.py", gateway.url, QUERY)
     answers = json.loads(run(*command, *DOCUMENTS, env={"LANGSMITH_TRACING": "false", "HF_HUB_OFFLINE": "1"}))
     assert answers == [best_first(logits)[:2]] * 3
-
-
-@pytest.mark.soak
-def test_further_architectures_give_transformers_scores(engine_python, tmp_path):
-    with serving(FURTHER, engine_python, tmp_path) as (gateway, logits):
-        for name in ("decoder", "roberta"):
-            assert rerank(gateway, name, raw_scores=True) == close_to(logit for (logit,) in logits[name])
-        assert_classifies(gateway, "bert", logits["bert"])

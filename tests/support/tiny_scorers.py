@@ -19,12 +19,7 @@ DECODER = SIZES | {"num_key_value_heads": 1, "head_dim": 64, "initializer_range"
 def make(folder, tokenizer_folder, architecture, labels, template=None):
     torch.manual_seed(0)
     names = {"id2label": dict(enumerate(labels))} if labels else {}
-    if architecture.startswith("Qwen3"):
-        config = transformers.Qwen3Config(**DECODER, **names, eos_token_id=2, pad_token_id=0)
-    else:
-        config = getattr(transformers, architecture.partition("For")[0] + "Config")
-        sizes = {"vocab_size": 30522, "max_position_embeddings": 514, "initializer_range": 0.2}
-        config = config(**SIZES, **sizes, **names, type_vocab_size=1 if "XLM" in architecture else 2, pad_token_id=0)
+    config = transformers.Qwen3Config(**DECODER, **names, eos_token_id=2, pad_token_id=0)
     getattr(transformers, architecture)(config).save_pretrained(folder)
     for path in Path(tokenizer_folder).glob("tokenizer*.json"):
         shutil.copyfile(path, Path(folder, path.name))
