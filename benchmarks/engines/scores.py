@@ -16,12 +16,17 @@ _FINISH = {"type": "length", "length": 0}
 
 
 class _Request(Struct):
-    """The fields of all these routes."""
+    """What Lockgate sends."""
 
-    rid: str | list[str] = ""
+    rid: str | list[str]
     input_ids: list[Any] = []
     text: list[tuple[str, str]] = []
     token_ids_logprob: list[int] = []
+
+
+class _Relayed(Struct):
+    """What smg sends."""
+
     documents: list[str] = []
     input: list[str] = []
 
@@ -34,10 +39,10 @@ class ScoringEngine(HttpEngine):
     def respond(self, path: bytes, body: bytes) -> None:
         if path in _INFO_PATHS:
             self._transport.write(whole(json.encode(INFO | _own_info(self._kind))))
-        elif path == b"/generate":
+        elif path == b"/generate" and b"token_ids_logprob" in body:
             self._transport.write(whole_stream(_label_events(json.decode(body, type=_Request))))
         elif path in _ANSWERS:
-            self._transport.write(whole(json.encode(_ANSWERS[path](json.decode(body, type=_Request)))))
+            self._transport.write(whole(json.encode(_ANSWERS[path](body))))
         else:
             super().respond(path, body)
 
@@ -57,7 +62,8 @@ def _meta(rid: str, tokens: int) -> dict[str, object]:
     return {"id": rid, "finish_reason": _FINISH, "prompt_tokens": tokens, "weight_version": "default"}
 
 
-def _encode(request: _Request) -> object:
+def _encode(body: bytes) -> object:
+    request = json.decode(body, type=_Request)
     logits = scorers.RELEVANCE if request.text else scorers.CLASS_LOGITS
     prompts = _pair_tokenizer().encode_batch(request.text) if request.text else request.input_ids
     return [
@@ -79,14 +85,16 @@ def _label_events(request: _Request) -> list[bytes]:
     ]
 
 
-def _rerank(request: _Request) -> object:
+def _rerank(body: bytes) -> object:
+    request = json.decode(body, type=_Relayed)
     return [
         {"score": scorers.RELEVANCE, "document": document, "index": index, "meta_info": _meta("0" * 32, 1)}
         for index, document in enumerate(request.documents)
     ]
 
 
-def _classify(request: _Request) -> object:
+def _classify(body: bytes) -> object:
+    request = json.decode(body, type=_Relayed)
     entry = {"label": scorers.LABELS[-1], "probs": scorers.CLASS_PROBABILITIES, "num_classes": len(scorers.LABELS)}
     data = [entry | {"index": index} for index in range(len(request.input))]
     usage = {"prompt_tokens": 1, "completion_tokens": 0, "total_tokens": 1}
