@@ -20,8 +20,12 @@ def files_that_match(pattern):
 
 def test_only_the_list_of_tool_formats_names_a_family():
     # A seed is also an option of sampling.
-    names = "|".join({*get_args(ToolFormat), *MODULES, "seed.oss"} - {"seed"})
+    names = "|".join({*get_args(ToolFormat), *MODULES, "seed.oss"} - {"seed", "cohere"})
     assert files_that_match(rf"(?i)(?<![a-z])({names})(?![a-z])") == ["table.py"]
+    # Cohere has a protocol for reranking as well as a line of models.
+    assert [file for file in files_that_match("(?i)cohere(?![a-z])") if not file.startswith("api/scores/")] == [
+        "table.py"
+    ]
 
 
 def test_nothing_picks_a_family_out_of_the_list():
