@@ -74,6 +74,7 @@ class Dispatcher:
         claims: dict[Rank, Precedence] = {}
         full: set[Rank] = set()
         closed: set[Line] = set()
+        without_room: list[tuple[Waiter, Demand]] = []
         looked_at = 0
         all_prefill = all(map(is_backed_up, self.ranks))
         overdue = time.monotonic() - MAX_DEFER_SECONDS
@@ -94,7 +95,7 @@ class Dispatcher:
                 kept = kept_for(eligible, demand, self.ledger.output.tokens_for(demand))
                 full.update(kept)
                 self._claim(kept, waiter, claims)
-                self._switch_cohort(waiter, demand, claims)
+                without_room.append((waiter, demand))
             elif rank in claims or not self._may_start(demand, rank) or self._is_outranked(waiter, rank):
                 self._claim([rank], waiter, claims)
                 looked_at += 1
@@ -105,6 +106,9 @@ class Dispatcher:
                 all_prefill = all(map(is_backed_up, self.ranks))
             if len(claims) == len(self.ranks) or looked_at == MAX_LOOKED_AT:
                 break
+        # This comes last, since a later line may have taken the other cohort's room.
+        for waiter, demand in without_room:
+            self._switch_cohort(waiter, demand, claims)
         self._publish(claims)
 
     def send_instead_of_refusing(self, waiter: Waiter) -> bool:

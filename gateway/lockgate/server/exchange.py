@@ -56,7 +56,6 @@ class Exchange:
         began_at = time.monotonic()
         try:
             error = await self._try_to_answer()
-            await keep_in_step()
             record_ending(self._fleet, self._journal, model=self._model, began_at=began_at, error=error)
             if error:
                 await self._send_error(error)
