@@ -3,6 +3,7 @@
 import time
 from array import array
 from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import Self
 
 from msgspec.structs import replace
@@ -25,6 +26,7 @@ from lockgate.scheduling.demand import Demand, Needs
 from lockgate.scheduling.reservation import Reservation
 from lockgate.scheduling.ticket import Ticket
 from lockgate.scoring import Scores, Scoring
+from lockgate.workers import by_size
 
 
 class ScoringJob:
@@ -53,7 +55,8 @@ class ScoringJob:
         size = size_of_scoring(scoring)
         prompts = await with_scratch(memory, size, prepare_scoring, scoring, cohort.model, cohort.window)
         job = cls(request, target, prompts)
-        await memory.reserve(bytes_to_hold(prompts, job._lots, cohort.model, lots_at_once=job._lots_at_once))
+        weigh = partial(bytes_to_hold, prompts, job._lots, cohort.model, lots_at_once=job._lots_at_once)
+        await memory.reserve(await by_size(size, weigh))
         return job
 
     def output_to_set_aside(self, allowance: Allowance) -> int:
