@@ -20,6 +20,7 @@ from lockgate.scheduling.door import Standing
 from lockgate.scheduling.gauge import TrafficGauge
 from lockgate.scheduling.hints import HintFeed
 from lockgate.scheduling.reservation import Reservation
+from lockgate.scheduling.shedding import Shedding
 from lockgate.scheduling.ticket import Ticket
 from lockgate.scheduling.waiter import Line, Waiter
 from lockgate.table import Limits, Policy
@@ -52,6 +53,9 @@ class Queue:
     def configure(self, policy: Policy, limits: Limits) -> None:
         self._dispatcher.placement.policy = policy
         self.door.is_enabled = policy == "cache-aware"
+        if limits.queue_seconds != self._limits.queue_seconds:
+            # What was hopeless within one wait need not be within another.
+            self._dispatcher.shedding = Shedding()
         self._limits = limits
         self._lines.queue_seconds = limits.queue_seconds
 

@@ -25,7 +25,8 @@ OVERLOAD_SHARE = 0.1
 MIN_LINE = 4
 # The overload is over when nothing has been refused for this part of `queueSeconds`.
 CALM_SHARE = 0.25
-# It is over sooner if the line has emptied, but not at once: a line that is kept short is empty now and then by chance.
+# It is over when the line has emptied too. One that has lasted for this part must also have been calm for as long,
+# since a line that is kept short is empty now and then by chance.
 EMPTY_CALM_SHARE = 0.1
 # The door opens for this part of `queueSeconds`, which by default is a little longer than `Retry-After`.
 OPENING_SHARE = 0.04
@@ -38,11 +39,19 @@ class _Overload:
 
     def __init__(self, now: float) -> None:
         self.last_refusal = now
+        self._began = now
         self._closed_at = now
         self._back_off = 1
         self._opened_at: float | None = None
         self._longest_line = 0
         """While the door was last open. It is 0 again once the line has grown past that."""
+
+    def is_over(self, *, ahead: int, queue_seconds: float, now: float) -> bool:
+        calm_seconds = now - self.last_refusal
+        if ahead:
+            return calm_seconds >= CALM_SHARE * queue_seconds
+        has_lasted = self.last_refusal - self._began >= EMPTY_CALM_SHARE * queue_seconds
+        return not has_lasted or calm_seconds >= EMPTY_CALM_SHARE * queue_seconds
 
     def refuses(self, *, ahead: int, per_second: float, queue_seconds: float, now: float) -> bool:
         if self._is_open(queue_seconds, now):
@@ -87,8 +96,7 @@ class Shedding:
         """Whether a newcomer is refused, when this many wait in its line already and this many run."""
         now = time.monotonic()
         overload = self._overloads.get(line)
-        calm_seconds = (CALM_SHARE if ahead else EMPTY_CALM_SHARE) * queue_seconds
-        if overload and now - overload.last_refusal >= calm_seconds:
+        if overload and overload.is_over(ahead=ahead, queue_seconds=queue_seconds, now=now):
             del self._overloads[line]
             overload = None
         if ahead < MIN_LINE:

@@ -199,8 +199,11 @@ def test_an_overload_outlasts_a_moment_in_which_its_short_line_is_empty(monkeypa
         return rule.refuses("key", ahead=ahead, running=100, longest_wait=1, queue_seconds=60)
 
     rule.timed_out("key")
-    assert [refuses(0), refuses(10)] == [False, True]
+    assert [refuses(0), refuses(10)] == [False, False], "one time-out is no lasting overload"
+    rule.timed_out("key")
     clock.return_value = 7
+    assert [refuses(10), refuses(0), refuses(10)] == [True, False, True]
+    clock.return_value = 14
     assert [refuses(0), refuses(10)] == [False, False]
 
 
